@@ -25,6 +25,8 @@ pub struct SchedulerInfo {
     pub accounting_lag_seconds: u32,
     /// The shortest time for which an ended job stays in listings.
     pub lists_ended_seconds: u32,
+    /// See [`Listing::queue_host`].
+    pub queue_host: Option<String>,
     /// A job whose dependency can never be met stays in the queue.
     pub keeps_hopeless_jobs: bool,
     /// The scheduler appends to output files unless a job says otherwise.

@@ -94,4 +94,7 @@ pub struct Status {
     pub problems: Vec<Problem>,
     /// Warnings about the settings, such as unknown keys.
     pub warnings: Vec<Problem>,
+    /// The daemons that share the ledger, if it is in PostgreSQL. The other fields are the leader's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub daemons: Vec<crate::Daemon>,
 }

@@ -7,6 +7,7 @@ mod apps;
 mod backup;
 mod cluster;
 mod control;
+mod daemon;
 mod doctor;
 mod drop_in;
 mod job;
@@ -22,6 +23,7 @@ pub use apps::{App, Launch, NewLaunch, Phase};
 pub use backup::Backup;
 pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
 pub use control::{ControlRequest, ControlResult, Move, Verdict};
+pub use daemon::{Daemon, NOT_FORWARDED, Role, describe_daemons};
 pub use doctor::{CheckedCluster, Diagnosis, DoctorQuery, Finding, Severity};
 pub use drop_in::{Call, EXIT_CODE, OPTION_TAKES_VALUE, RealCommand, STDERR_BYTES, StartEstimate};
 pub use job::{

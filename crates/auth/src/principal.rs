@@ -19,6 +19,8 @@ pub struct Principal {
     pub sees_all: bool,
     /// True if the request came over the network.
     pub is_remote: bool,
+    /// The host whose socket the request came to, if that is not the daemon's own.
+    pub other_host: Option<&'static str>,
     /// The id of the API token that the request came with.
     pub token: Option<u64>,
     /// Present if the request came through the portal.
@@ -44,6 +46,7 @@ impl Principal {
             user,
             sees_all: !settings.private_jobs,
             is_remote: false,
+            other_host: None,
             token: None,
             browser: None,
         })

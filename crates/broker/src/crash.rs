@@ -1,9 +1,14 @@
 //! Lets tests kill the daemon between any two steps. Release builds have none of it.
 
-/// Dies as by `kill -9` if `ONEQUEUE_CRASH_AT` names this step.
+use nix::sys::signal::{Signal, raise};
+
+/// Dies as by `kill -9` if `ONEQUEUE_CRASH_AT` names this step, and stops as by `kill -STOP` if
+/// `ONEQUEUE_FREEZE_AT` does.
 pub fn point(step: &str) {
-    if cfg!(debug_assertions) && std::env::var("ONEQUEUE_CRASH_AT").is_ok_and(|at| at == step) {
-        let _ = nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL);
+    for (variable, signal) in [("ONEQUEUE_CRASH_AT", Signal::SIGKILL), ("ONEQUEUE_FREEZE_AT", Signal::SIGSTOP)] {
+        if cfg!(debug_assertions) && std::env::var(variable).is_ok_and(|at| at == step) {
+            let _ = raise(signal);
+        }
     }
 }
 

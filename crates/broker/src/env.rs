@@ -4,6 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use onequeue_adapters::{AdapterFactory, Registry};
+use onequeue_api::Daemon;
+use onequeue_clock::Lease;
+use onequeue_ledger::postgres::Replication;
+use tokio::sync::watch;
 use onequeue_auth::{LocalUser, Users};
 use onequeue_config::{Config, Paths, Sources};
 use onequeue_exec::{Launcher, Runners};
@@ -25,6 +29,22 @@ pub struct Environment {
     /// factories above.
     pub runners: Arc<Runners>,
     pub random_id: RandomId,
+    pub shared_ledger: watch::Receiver<SharedLedger>,
+}
+
+/// What is known of a ledger in PostgreSQL. A ledger in SQLite has no daemons here.
+#[derive(Clone, Debug, Default)]
+pub struct SharedLedger {
+    pub daemons: Vec<Daemon>,
+    pub replication: Replication,
+}
+
+/// The right to use a ledger.
+pub struct Tenure {
+    pub ledger: Ledger,
+    /// No command is run and no job's file is touched while this is not held.
+    pub lease: Lease,
+    pub shared_ledger: watch::Receiver<SharedLedger>,
 }
 
 /// Makes an attempt's submission id, or the random part of a job directory's name.
@@ -48,15 +68,14 @@ impl ConfigFiles for Paths {
 }
 
 impl Environment {
-    /// Uses this host's files, users and commands. The caller must own the ledger. With a launcher,
-    /// the broker serves all the users of a site.
-    pub fn of_this_host(paths: Paths, launcher: Option<Launcher>) -> Result<Self, Problem> {
+    /// Uses this host's files, users and commands. With a launcher, the broker serves all the users
+    /// of a site.
+    pub fn of_this_host(paths: Paths, launcher: Option<Launcher>, tenure: Tenure) -> Result<Self, Problem> {
+        let Tenure { ledger, lease, shared_ledger } = tenure;
         let is_multi_user = launcher.is_some();
         let sources = Sources::read(&paths, None);
         let config = Arc::new(Config::load(&sources, None, is_multi_user)?);
-        let ledger = Ledger::open(&paths.ledger(), config.settings.first_job_id.get().into())
-            .map_err(|error| Problem::from(error).at(paths.ledger().display()))?;
-        let runners = Arc::new(Runners::new(launcher, paths.connections()));
+        let runners = Arc::new(Runners::new(launcher, paths.connections()).with_lease(lease));
         Ok(Self {
             ledger,
             users: Arc::new(Users::new(LocalUser::this_process(), is_multi_user)),
@@ -67,6 +86,7 @@ impl Environment {
             job_files: runners.clone(),
             runners,
             random_id: Arc::new(onequeue_spool::random_id),
+            shared_ledger,
             paths,
         })
     }

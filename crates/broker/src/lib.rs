@@ -76,6 +76,7 @@ impl Broker {
     /// Starts the background tasks, which take up the ledger's open jobs.
     pub async fn start(environment: Environment) -> Result<Self, Problem> {
         let users = Arc::clone(&environment.users);
+        let shared_ledger = environment.shared_ledger.clone();
         let jobs =
             Arc::new(Jobs::new(environment.ledger.clone(), Arc::clone(&environment.random_id)));
         let clusters = Arc::new(Clusters::open(environment, &jobs).await?);
@@ -88,7 +89,7 @@ impl Broker {
         let admission = Arc::new(Admission::new(&users, &jobs, &clusters, &dispatch, &query));
         let control =
             Arc::new(Control::new(&users, &jobs, &clusters, &callers, &query, &admission));
-        let maintenance = Arc::new(Maintenance::new(&users, &jobs, &clusters));
+        let maintenance = Arc::new(Maintenance::new(&users, &jobs, &clusters, shared_ledger));
 
         clusters.on_each_start(move |cluster| reconcile.start(cluster));
         clusters.on_each_start(move |cluster| dispatch.start(cluster));

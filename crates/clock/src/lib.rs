@@ -8,12 +8,16 @@
 //!
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
+mod lease;
+
 use std::cell::RefCell;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
+
+pub use crate::lease::{Lease, since_boot};
 
 /// The two clocks cannot be read at the same instant, so a smaller difference between them is noise.
 const SMALLEST_STEP: SignedDuration = SignedDuration::from_secs(1);

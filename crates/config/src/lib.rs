@@ -28,7 +28,7 @@ pub use paths::Paths;
 pub use portal::{FrontProxy, Oidc, Portal, ProxySecret, Users};
 pub use readers::{Readers, UnixUser};
 pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
-pub use settings::{Adopt, Api, Federation, Settings};
+pub use settings::{Adopt, Api, Federation, Settings, SharedLedger};
 pub use slurm_conf::{read_saved_text, read_slurm_conf};
 pub use usage::{Notify, Usage};
 pub use yaml::read_yaml;

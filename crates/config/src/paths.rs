@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use onequeue_model::Problem;
 
+use crate::Settings;
 use crate::files::read_settings;
 
 const SYSTEM_CONFIG: &str = "/etc/onequeue";
@@ -54,6 +55,10 @@ impl Paths {
         Ok(read_settings(self)?.0.service_user.or(usual))
     }
 
+    pub fn read_settings(&self) -> Result<Settings, Problem> {
+        Ok(read_settings(self)?.0)
+    }
+
     /// Whether the installation is in site mode, in which no command starts the daemon.
     pub fn is_site(&self) -> bool {
         let has_roots_socket = || {
@@ -87,6 +92,16 @@ impl Paths {
 
     pub fn lock(&self) -> PathBuf {
         self.state.join("daemon.lock")
+    }
+
+    /// Where a personal daemon tells its owner's commands on other hosts how to reach it.
+    pub fn contact(&self) -> PathBuf {
+        self.state.join("contact.json")
+    }
+
+    /// The last commit that the daemon has seen of a ledger in PostgreSQL.
+    pub fn last_commit(&self) -> PathBuf {
+        self.state.join("last-commit")
     }
 
     pub fn log(&self) -> PathBuf {

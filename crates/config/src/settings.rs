@@ -41,6 +41,8 @@ pub struct Settings {
     pub race_limit: u32,
     /// The program that sends jobs' mail. By default it is a cluster's `MailProg`, if this host has it.
     pub mail_program: Option<PathBuf>,
+    #[serde(deserialize_with = "crate::yaml::optional_section")]
+    pub ledger: Option<SharedLedger>,
     pub portal: Portal,
     pub apps: Apps,
     pub usage: Usage,
@@ -57,6 +59,16 @@ pub struct Settings {
     pub requests_per_second: NonZeroU32,
     #[serde(deserialize_with = "crate::yaml::optional_section")]
     pub api: Option<Api>,
+}
+
+/// A ledger in PostgreSQL, which several daemons may share.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct SharedLedger {
+    pub url: String,
+    pub password_file: Option<PathBuf>,
+    /// Where the other daemons reach this one. By default it is a free port on all addresses.
+    #[serde(default, deserialize_with = "crate::yaml::optional_socket_address")]
+    pub listen: Option<SocketAddr>,
 }
 
 /// Where clients on other hosts reach a site's daemon.
@@ -135,6 +147,7 @@ impl Default for Settings {
             move_after_seconds: 60,
             race_limit: onequeue_model::routing::Policy::USUAL_RACE_LIMIT,
             mail_program: None,
+            ledger: None,
             portal: Portal::default(),
             apps: Apps::default(),
             usage: Usage::default(),

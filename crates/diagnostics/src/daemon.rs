@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::path::Path;
 
-use onequeue_api::Finding;
+use onequeue_api::{Finding, Role, describe_daemons};
+use onequeue_broker::env::SharedLedger;
 use onequeue_broker::clusters::{SiteSnapshot, federation, unknown_cluster};
 use onequeue_config::Portal;
 use onequeue_doctor::Code;
@@ -32,6 +33,27 @@ fn portal_problems(portal: &Portal, config_dir: &Path) -> Vec<Problem> {
     invalid.into_iter().chain(unreadable).chain(portal.proxy_fault(config_dir)).collect()
 }
 
+fn shared_ledger_findings(SharedLedger { daemons, replication }: &SharedLedger) -> Vec<Finding> {
+    let Some(roles) = describe_daemons(daemons) else { return Vec::new() };
+    let hint = "a standby takes over when the leader stops or falls silent";
+    let mut findings = vec![Code::LEADER.finding("the daemons", roles, hint)];
+    for daemon in daemons.iter().filter(|daemon| daemon.role == Role::Silent) {
+        let hint = "start it, or see its log; a daemon that stays away leaves the list after 7 days";
+        findings.push(Code::STANDBY_SILENT.finding(&daemon.host, "its daemon cannot take over, since it is silent", hint));
+    }
+    let risks = [
+        (!replication.has_fsync, "PostgreSQL does not sync its commits, so a crash of its host can lose jobs", "set 'fsync = on'"),
+        (
+            replication.has_replica && !replication.is_synchronous,
+            "PostgreSQL does not wait for its replicas, so a failover can lose the newest jobs",
+            "set 'synchronous_standby_names'",
+        ),
+    ];
+    let risks = risks.into_iter().filter(|(applies, ..)| *applies);
+    findings.extend(risks.map(|(_, message, hint)| Code::COMMITS_AT_RISK.finding("the ledger", message, hint)));
+    findings
+}
+
 impl Doctor {
     pub(crate) async fn daemon_findings(&self, site: &SiteSnapshot) -> Vec<Finding> {
         let config = &site.config;
@@ -40,7 +62,7 @@ impl Doctor {
         let default = unknown_default(site);
         let portal = portal_problems(&config.settings.portal, &paths.config);
 
-        let mut findings = Vec::new();
+        let mut findings = shared_ledger_findings(&self.broker.maintenance.shared_ledger.borrow());
         if let Some(problem) = self.broker.maintenance.ledger_problem().await {
             findings.push(Code::DAEMON_FAULT.of("the ledger", &problem));
         }

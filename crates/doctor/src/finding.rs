@@ -16,6 +16,9 @@ pub struct Code(&'static str, Severity);
 
 impl Code {
     pub const DAEMON_FAULT: Self = Self("daemon-fault", Error);
+    pub const LEADER: Self = Self("leader", Note);
+    pub const STANDBY_SILENT: Self = Self("standby-silent", Warning);
+    pub const COMMITS_AT_RISK: Self = Self("commits-at-risk", Warning);
     pub const CONFIG_INVALID: Self = Self("config-invalid", Error);
     pub const CONFIG_DOUBTFUL: Self = Self("config-doubtful", Warning);
     pub const NOT_EXAMINED: Self = Self("not-examined", Note);

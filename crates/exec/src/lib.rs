@@ -20,8 +20,11 @@ mod stream;
 pub mod umask;
 pub mod user_files;
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
+
+use parking_lot::Mutex;
 
 pub use self::launcher::Launcher;
 pub use self::process::{Command, Output, RunError, blocking};
@@ -30,6 +33,15 @@ pub use self::stream::{Ended, Process, Running, Size};
 
 pub fn host_name() -> String {
     nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// Returns a copy of a host's name that lasts as long as the process. Each name is kept once.
+pub fn kept_host_name(name: &str) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock();
+    let kept = names.get(name).copied().unwrap_or_else(|| name.to_owned().leak());
+    names.insert(kept);
+    kept
 }
 
 /// The path of this program. An upgrade may have put a newer binary there since it started.

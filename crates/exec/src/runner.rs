@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::unistd::{Uid, User};
+use onequeue_clock::Lease;
 use onequeue_model::Owner;
 use onequeue_spool::{FileOp, Login};
 use parking_lot::Mutex;
@@ -28,6 +29,8 @@ pub struct Runner {
     pub(crate) agent: Option<Arc<Agent>>,
     pub(crate) connection: Option<Arc<Connection>>,
     pub(crate) umasks: Arc<Umasks>,
+    /// Nothing is started while this is not held.
+    pub lease: Lease,
 }
 
 /// A uid, or `None` for the daemon's own user, and a host.
@@ -41,6 +44,7 @@ pub struct Runners {
     agents: Mutex<HashMap<u32, Arc<Agent>>>,
     connections: Mutex<HashMap<ConnectionKey, Arc<Connection>>>,
     umasks: Arc<Umasks>,
+    pub lease: Lease,
 }
 
 impl Runners {
@@ -53,7 +57,12 @@ impl Runners {
             agents: Mutex::default(),
             connections: Mutex::default(),
             umasks: Arc::default(),
+            lease: Lease::default(),
         }
+    }
+
+    pub fn with_lease(self, lease: Lease) -> Self {
+        Self { lease, ..self }
     }
 
     /// Returns a runner for a user and a host. `None` stands for the daemon's own user or host.
@@ -74,6 +83,7 @@ impl Runners {
             agent,
             connection,
             umasks: Arc::clone(&self.umasks),
+            lease: self.lease.clone(),
         }
     }
 
@@ -105,6 +115,7 @@ impl Runner {
         command: &Command,
         deadline: Duration,
     ) -> Result<Output, RunError> {
+        self.lease.held().await;
         match &self.agent {
             Some(agent) => agent.run(command, deadline).await,
             None => process::run(command, deadline).await,
@@ -113,6 +124,7 @@ impl Runner {
 
     /// Fails with [`io::ErrorKind::NotConnected`] while the host cannot be reached.
     pub(crate) async fn work(&self, work: FileOp) -> io::Result<Vec<u8>> {
+        self.lease.held().await;
         match (&self.connection, &self.agent) {
             (Some(connection), _) => connection.work(self, &work).await,
             (None, Some(agent)) => agent.work(work, self.deadline).await,

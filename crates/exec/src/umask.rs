@@ -34,6 +34,11 @@ pub fn make_private() {
     AT_START.get_or_init(|| umask(Mode::from_bits_truncate(PRIVATE)).bits());
 }
 
+/// Undoes [`make_private`], for a process that is about to start itself again.
+pub fn restore() {
+    AT_START.get().map(|mask| umask(Mode::from_bits_truncate(*mask)));
+}
+
 type Answer = Arc<tokio::sync::Mutex<Option<(Instant, u32)>>>;
 /// A uid and a host. `None` stands for the daemon's own user or host.
 type UserAndHost = (Option<u32>, Option<String>);

@@ -53,7 +53,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let [_, path, count] = &arguments[..] else {
         return Err("usage: year_of_jobs LEDGER COUNT".into());
     };
-    let (ledger, count) = (Ledger::open(Path::new(path), 1)?, count.parse::<u64>()?);
+    let (ledger, count) = (Ledger::open(Path::new(path), 1).await?, count.parse::<u64>()?);
     let start = onequeue_clock::wall() - SignedDuration::from_secs(YEAR_SECONDS.cast_signed());
     let end_of = |number| start + SignedDuration::from_secs((number * YEAR_SECONDS / count) as i64);
     for first in (0..count).step_by(BATCH as usize) {

@@ -4,24 +4,23 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use onequeue_model::restore;
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, OpenFlags};
 
-use crate::{LedgerError, Result, Transaction, schema};
+use crate::sqlite::schema;
+use crate::{LedgerError, Result};
 
+/// The bookmark for the time of the last backup.
+pub const LAST_BACKUP: &str = "last-backup";
 const PAGES_AT_A_TIME: i32 = 256;
-/// Ids are skipped for the jobs that may have come since a backup: a fixed number, and a number for
-/// each second of the backup's age.
-const IDS_SKIPPED: (u64, u64) = (10_000_000, 10);
 
-/// Copies the database into an empty file, and calls `between` to do other work between the pieces.
+/// Copies the database into a new file, and calls `between` to do other work between the pieces.
 /// That work's changes go into the backup too.
-pub(crate) fn copy(source: &Connection, to: &Path, mut between: impl FnMut()) -> Result<()> {
+pub(crate) fn copy(source: &Connection, to: &Path, between: &dyn Fn()) -> Result<()> {
+    schema::create_private(to)?;
     let mut target = Connection::open(to)?;
     // The file is new, and is synced once it is whole.
     target.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
@@ -34,11 +33,15 @@ pub(crate) fn copy(source: &Connection, to: &Path, mut between: impl FnMut()) ->
         }
     }
     drop(backup);
-    let sql = "CREATE TABLE backup AS SELECT ? AS taken_at, 0 AS restores, 0 AS replaced_id";
-    Ok(target.execute(sql, [onequeue_clock::wall().as_second()]).map(drop)?)
+    mark(&target, onequeue_clock::wall())
 }
 
-fn taken_at(connection: &Connection) -> Result<Option<Timestamp>> {
+pub(crate) fn mark(copy: &Connection, taken_at: Timestamp) -> Result<()> {
+    let sql = "CREATE TABLE backup AS SELECT ? AS taken_at, 0 AS restores, 0 AS replaced_id";
+    Ok(copy.execute(sql, [taken_at.as_second()]).map(drop)?)
+}
+
+pub(crate) fn taken_at(connection: &Connection) -> Result<Option<Timestamp>> {
     if !connection.table_exists(None, "backup")? {
         return Ok(None);
     }
@@ -61,28 +64,17 @@ pub fn verify(path: &Path) -> Result<Option<Timestamp>> {
     taken_at(&connection)
 }
 
-fn beside(path: &Path, ending: impl AsRef<OsStr>) -> PathBuf {
+pub(crate) fn beside(path: &Path, ending: impl AsRef<OsStr>) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(ending);
     name.into()
 }
 
-/// Puts a backup in a ledger's place. Returns where the replaced ledger has gone, if there was one.
-/// The caller must hold the ledger's [`crate::Ownership`].
-pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
+/// Copies a backup to a draft beside the ledger, and notes in it where its ids must go on.
+pub(crate) fn stage(backup: &mut File, ledger: &Path, last_id: u64) -> Result<PathBuf> {
     let draft = beside(ledger, ".new");
-    let directory = ledger.parent().unwrap_or(ledger);
     let mut file = schema::create_private(&draft)?;
-    std::io::copy(&mut File::open(backup)?, &mut file)?;
-    // In site mode root does this, on behalf of the daemon's user.
-    let owner = directory.metadata()?;
-    if file.metadata()?.uid() != owner.uid() {
-        fchown(&file, Some(owner.uid()), Some(owner.gid()))?;
-    }
-    let last_id = |connection: Connection| {
-        connection.query_row("SELECT id FROM last_id", [], |row| row.get(0)).ok()
-    };
-    let last_id: u64 = read_only(ledger).ok().and_then(last_id).unwrap_or(0);
+    std::io::copy(backup, &mut file)?;
     // An earlier restore may have been of this backup too, and have gone on from the same id.
     let mut counter =
         File::options().append(true).create(true).open(beside(ledger, ".restores"))?;
@@ -92,9 +84,22 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
     let sql = "UPDATE backup SET restores = ?, replaced_id = ?";
     Connection::open(&draft)?.execute(sql, [restores, last_id])?;
     file.sync_all()?;
+    Ok(draft)
+}
 
-    let aside = beside(ledger, format!(".replaced-{}", onequeue_clock::wall().as_millisecond()));
-    let aside = ledger.exists().then_some(aside);
+/// Returns a name for the ledger that a restore replaces.
+pub(crate) fn aside(ledger: &Path) -> PathBuf {
+    beside(ledger, format!(".replaced-{}", onequeue_clock::wall().as_millisecond()))
+}
+
+/// Puts a backup in a ledger's place. Returns where the replaced ledger has gone, if there was one.
+/// The caller must hold the ledger's [`crate::Ownership`].
+pub fn put_back(backup: &mut File, ledger: &Path) -> Result<Option<PathBuf>> {
+    let last_id = |connection: Connection| {
+        connection.query_row("SELECT id FROM last_id", [], |row| row.get(0)).ok()
+    };
+    let draft = stage(backup, ledger, read_only(ledger).ok().and_then(last_id).unwrap_or(0))?;
+    let aside = ledger.exists().then(|| aside(ledger));
     // A hard link keeps the old ledger, so that there is no moment without a ledger.
     aside.iter().try_for_each(|aside| fs::hard_link(ledger, aside))?;
     // SQLite would play the old ledger's journal into the new one.
@@ -104,35 +109,11 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
         Some(aside) => fs::rename(journal, beside(aside, "-journal"))?,
         None => fs::remove_file(journal)?,
     }
-    fs::rename(draft, ledger)?;
-    File::open(directory)?.sync_all()?;
-    Ok(aside)
+    rename_durably(&draft, ledger).map(|()| aside)
 }
 
-impl Transaction<'_> {
-    /// Marks a plain copy of a ledger as a backup that was taken at its last event.
-    pub(crate) fn mark_as_backup(&mut self) -> Result<()> {
-        let sql = "CREATE TABLE IF NOT EXISTS backup AS
-                   SELECT coalesce(max(at_ms) / 1000, ?) AS taken_at, 0 AS restores, 0 AS replaced_id
-                   FROM events";
-        Ok(self.records.0.execute(sql, [onequeue_clock::wall().as_second()]).map(drop)?)
-    }
-
-    /// Turns the database into a working ledger, if it is a backup.
-    pub(crate) fn take_up_backup(&mut self, first_id: u64) -> Result<()> {
-        let connection = self.records.0;
-        let Some(taken_at) = taken_at(connection)? else { return Ok(()) };
-        let seconds =
-            onequeue_clock::wall().duration_since(taken_at).as_secs().try_into().unwrap_or(0_u64);
-        let skipped = IDS_SKIPPED.0 + IDS_SKIPPED.1 * seconds;
-        let sql =
-            "UPDATE last_id SET id = max(max(id, ?) + restores * ?, replaced_id) + ? FROM backup";
-        connection.execute(sql, [first_id, IDS_SKIPPED.0, skipped])?;
-        // Any API token or sign-in may have been revoked since the backup.
-        connection.execute_batch("DELETE FROM passes; DELETE FROM sign_ins; DROP TABLE backup")?;
-        for job in self.records.open()? {
-            self.update(job.id, |job, now| ((), restore::mark(job, taken_at, now)))?;
-        }
-        Ok(())
-    }
+pub(crate) fn rename_durably(from: &Path, to: &Path) -> Result<()> {
+    File::open(from)?.sync_all()?;
+    fs::rename(from, to)?;
+    Ok(File::open(to.parent().unwrap_or(to))?.sync_all()?)
 }

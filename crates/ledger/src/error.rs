@@ -15,6 +15,29 @@ pub enum LedgerError {
     Io(String),
     #[error("the ledger is closed")]
     Closed,
+    /// A change that was under way may or may not have been committed.
+    #[error("the ledger's database cannot be reached: {0}")]
+    Disconnected(String),
+    #[error("the ledger's database cannot be used: {0}")]
+    Refused(String),
+    #[error("another daemon has taken over the ledger")]
+    Deposed,
+    #[error("the ledger has been moved from PostgreSQL to a file")]
+    MovedToFile,
+    #[error("the ledger has been moved to PostgreSQL")]
+    MovedToPostgres,
+    #[error("a daemon is using the ledger's database")]
+    InUse,
+    #[error("{0} already holds a ledger, which would be lost")]
+    Occupied(String),
+    #[error("{0} holds no ledger")]
+    Missing(String),
+}
+
+impl LedgerError {
+    pub(crate) fn panicked() -> Self {
+        Self::Io("a bug in Onequeue stopped the work".to_owned())
+    }
 }
 
 impl From<rusqlite::Error> for LedgerError {
@@ -56,6 +79,20 @@ impl From<LedgerError> for Problem {
             }
             LedgerError::Io(_) => "check the space, quota and permissions of its directory",
             LedgerError::Closed => "the daemon is stopping; try again",
+            LedgerError::Disconnected(_) => {
+                "the site's admins should check that PostgreSQL runs at 'ledger.url'; jobs that were sent run on"
+            }
+            LedgerError::Refused(_) => "check the section 'ledger' of onequeue.yml: its user must own the database, and the server's certificate must be trusted",
+            LedgerError::Deposed => "try again",
+            LedgerError::MovedToFile => {
+                "remove 'ledger.url' from onequeue.yml on the host that has the file, or run 'onequeue ledger move postgres' there"
+            }
+            LedgerError::MovedToPostgres => {
+                "set 'ledger.url' in onequeue.yml; with that set, 'onequeue ledger move sqlite' moves it back"
+            }
+            LedgerError::InUse => "stop the daemon on every host first; nothing was changed",
+            LedgerError::Occupied(_) => "if that ledger is not needed, remove it first; nothing was changed",
+            LedgerError::Missing(_) => "there is nothing to move; check 'ledger.url' and the direction",
         };
         Self::new(error, hint)
     }

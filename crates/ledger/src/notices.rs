@@ -4,24 +4,24 @@
 use jiff::Timestamp;
 use onequeue_model::Job;
 use onequeue_model::notice::Notice;
-use rusqlite::params;
 
+use crate::sql::values;
 use crate::{PAGE, Records, Result, Transaction};
 
 impl Records<'_> {
     /// Returns the id of the last notice from before `time`, or 0.
     pub fn last_notice(&self, time: Timestamp) -> Result<u64> {
         let sql =
-            "SELECT coalesce((SELECT id FROM notices WHERE at < ? ORDER BY id DESC LIMIT 1), 0)";
-        Ok(self.0.prepare_cached(sql)?.query_row([time.as_second()], |row| row.get(0))?)
+            "SELECT coalesce((SELECT id FROM notices WHERE at < ?1 ORDER BY id DESC LIMIT 1), 0)";
+        self.0.one(sql, values![time.as_second()])
     }
 
     /// Returns the next [`PAGE`] notices, of one user or of all, that come after one id and not after
     /// `last`.
     pub fn notices(&self, after: u64, last: u64, uid: Option<u32>) -> Result<Vec<(u64, Notice)>> {
-        let sql = "SELECT json_array(id, json(body)) FROM notices
-                   WHERE id > ?1 AND id <= ?2 AND coalesce(uid = ?3, 1) ORDER BY id LIMIT ?4";
-        self.bodies(sql, params![after.min(last), last, uid, PAGE])
+        let sql = "SELECT id, body FROM notices
+                   WHERE id > ?1 AND id <= ?2 AND (?3 IS NULL OR uid = ?3) ORDER BY id LIMIT ?4";
+        self.0.rows(sql, values![after, last, uid, PAGE], |row| Ok((row.get(0)?, row.json(1)?)))
     }
 
     /// Returns the notices that a receiver is due to get again, each with its id and its tries so far.
@@ -30,15 +30,15 @@ impl Records<'_> {
         receiver: &str,
         now: Timestamp,
     ) -> Result<Vec<(u64, Notice, u32)>> {
-        let sql = "SELECT json_array(id, json(body), tries)
+        let sql = "SELECT id, body, tries
                    FROM notice_retries JOIN notices ON id = notice
-                   WHERE receiver = ? AND due_at <= ? ORDER BY due_at LIMIT ?";
-        self.bodies(sql, params![receiver, now.as_second(), PAGE])
+                   WHERE receiver = ?1 AND due_at <= ?2 ORDER BY due_at, id LIMIT ?3";
+        self.0.rows(sql, values![receiver, now.as_second(), PAGE], |row| Ok((row.get(0)?, row.json(1)?, row.get(2)?)))
     }
 
     pub fn count_retries(&self, receiver: &str) -> Result<u64> {
-        let sql = "SELECT count(*) FROM notice_retries WHERE receiver = ?";
-        Ok(self.0.prepare_cached(sql)?.query_row([receiver], |row| row.get(0))?)
+        let sql = "SELECT count(*) FROM notice_retries WHERE receiver = ?1";
+        self.0.one(sql, values![receiver])
     }
 }
 
@@ -46,8 +46,9 @@ impl Transaction<'_> {
     pub fn put_notice(&mut self, notice: &Notice) -> Result<()> {
         let Notice { group, uid, at, once, .. } = notice;
         self.execute(
-            "INSERT OR IGNORE INTO notices (job, uid, at, once, body) VALUES (?, ?, ?, ?, ?)",
-            params![group.0, uid, at.as_second(), once, serde_json::to_string(notice)?],
+            "INSERT INTO notices (job, uid, at, once, body) VALUES (?1, ?2, ?3, ?4, ?5)
+             ON CONFLICT DO NOTHING",
+            values![group.0, uid, at.as_second(), once, serde_json::to_string(notice)?],
         )
     }
 
@@ -56,8 +57,8 @@ impl Transaction<'_> {
         if job.unlisted {
             // The submitter got an error and no id, a moment after the job's end.
             let sql =
-                "DELETE FROM notices WHERE job = ? AND id > (SELECT max(id) FROM notices) - ?";
-            return self.execute(sql, params![job.id.0, 10 * PAGE]);
+                "DELETE FROM notices WHERE job = ?1 AND id > (SELECT max(id) FROM notices) - ?2";
+            return self.execute(sql, values![job.id.0, 10 * PAGE]);
         }
         match Notice::of_end(before, job, now) {
             Some(notice) if job.first_task().is_some() => {
@@ -78,24 +79,25 @@ impl Transaction<'_> {
     ) -> Result<()> {
         match retry {
             Some((tries, due_at)) => self.execute(
-                "INSERT OR REPLACE INTO notice_retries SELECT id, ?, ?, ? FROM notices WHERE id = ?",
-                params![receiver, tries, due_at.as_second(), notice],
+                "INSERT INTO notice_retries SELECT id, ?1, ?2, ?3 FROM notices WHERE id = ?4
+                 ON CONFLICT (notice, receiver) DO UPDATE SET tries = ?2, due_at = ?3",
+                values![receiver, tries, due_at.as_second(), notice],
             ),
             None => self.execute(
-                "DELETE FROM notice_retries WHERE notice = ? AND receiver = ?",
-                params![notice, receiver],
+                "DELETE FROM notice_retries WHERE notice = ?1 AND receiver = ?2",
+                values![notice, receiver],
             ),
         }
     }
 
     pub fn remove_retries(&mut self, receiver: &str) -> Result<()> {
-        self.execute("DELETE FROM notice_retries WHERE receiver = ?", [receiver])
+        self.execute("DELETE FROM notice_retries WHERE receiver = ?1", values![receiver])
     }
 
     /// Removes the notices up to an id, except those that are to be tried again.
     pub fn remove_notices(&mut self, last: u64) -> Result<()> {
         let sql =
-            "DELETE FROM notices WHERE id <= ? AND id NOT IN (SELECT notice FROM notice_retries)";
-        self.execute(sql, [last])
+            "DELETE FROM notices WHERE id <= ?1 AND id NOT IN (SELECT notice FROM notice_retries)";
+        self.execute(sql, values![last])
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use onequeue_model::usage::tally::Tally;
 use onequeue_model::{Job, JobId, array};
+use tokio::sync::watch;
 
 type ById = BTreeMap<JobId, Arc<Job>>;
 
@@ -25,6 +26,8 @@ pub(crate) struct OpenJobs {
     backlogs: HashMap<String, Backlog>,
     /// By the owner's uid.
     weights: HashMap<u32, u32>,
+    /// By uid, the count of the commits that changed a job of that user's.
+    commits: HashMap<u32, watch::Sender<u64>>,
     /// By cluster, what has become of open jobs since the daemon's start.
     pub tallies: BTreeMap<String, Tally>,
 }
@@ -64,6 +67,14 @@ impl OpenJobs {
 
     pub fn weight_of(&self, uid: u32) -> u32 {
         self.weights.get(&uid).copied().unwrap_or(0)
+    }
+
+    pub fn commits_of(&mut self, uid: u32) -> watch::Receiver<u64> {
+        self.commits.entry(uid).or_default().subscribe()
+    }
+
+    pub fn announce(&mut self, uid: u32) {
+        self.commits.entry(uid).or_default().send_modify(|count| *count += 1);
     }
 
     /// Replaces the job's earlier version. A closed job is only removed.

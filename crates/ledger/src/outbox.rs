@@ -1,8 +1,8 @@
 //! The mails that are due. Each is stored in the commit that changes its job, so none is forgotten.
 
 use onequeue_model::{Job, JobId, mail};
-use rusqlite::params;
 
+use crate::sql::values;
 use crate::{PAGE, Records, Result, Transaction};
 
 pub struct Letter {
@@ -14,27 +14,24 @@ pub struct Letter {
 impl Records<'_> {
     /// Returns the oldest [`PAGE`] mails.
     pub fn letters(&self) -> Result<Vec<Letter>> {
-        let mut statement =
-            self.0.prepare_cached("SELECT id, job, subject FROM outbox ORDER BY id LIMIT ?")?;
-        let letters = statement.query_map([PAGE], |row| {
-            Ok(Letter { id: row.get(0)?, job: JobId(row.get(1)?), subject: row.get(2)? })
-        })?;
-        Ok(letters.collect::<rusqlite::Result<_>>()?)
+        let sql = "SELECT id, job, subject FROM outbox ORDER BY id LIMIT ?1";
+        self.0.rows(sql, values![PAGE], |row| {
+            Ok(Letter { id: row.get(0)?, job: row.get(1)?, subject: row.get(2)? })
+        })
     }
 }
 
 impl Transaction<'_> {
     /// Stores the mails that a change of the job calls for.
     pub(crate) fn put_letters(&mut self, before: Option<&Job>, job: &Job) -> Result<()> {
-        let sql = "INSERT INTO outbox (job, subject) VALUES (?, ?)";
+        let sql = "INSERT INTO outbox (job, subject) VALUES (?1, ?2)";
         for subject in mail::subjects(before, job) {
-            self.records.0.prepare_cached(sql)?.execute(params![job.id.0, subject])?;
+            self.execute(sql, values![job.id, subject])?;
         }
         Ok(())
     }
 
     pub fn remove_letter(&mut self, id: u64) -> Result<()> {
-        self.records.0.prepare_cached("DELETE FROM outbox WHERE id = ?")?.execute([id])?;
-        Ok(())
+        self.execute("DELETE FROM outbox WHERE id = ?1", values![id])
     }
 }

@@ -5,7 +5,8 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::{Result, Transaction, schema};
+use crate::sqlite::schema;
+use crate::{Result, Transaction};
 
 /// Room for a usual job's record, script and environment.
 const PROBE_BYTES: usize = 256 << 10;
@@ -21,9 +22,8 @@ pub(crate) fn write_beside(ledger: &Path) -> Result<()> {
 
 impl Transaction<'_> {
     /// Makes the commit write `PROBE_BYTES` to the ledger itself, without changing any record.
-    pub(crate) fn write_filler(&self) -> Result<()> {
-        Ok(self.records.0.execute_batch(&format!(
-            "CREATE TABLE probe AS SELECT zeroblob({PROBE_BYTES}); DROP TABLE probe"
-        ))?)
+    pub(crate) fn write_filler(&mut self) -> Result<()> {
+        self.put_bookmark("probe", &" ".repeat(PROBE_BYTES))?;
+        self.remove_bookmark("probe")
     }
 }

@@ -6,22 +6,25 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use onequeue_model::notice::Notice;
 use onequeue_model::trend::Trend;
-use onequeue_model::{Event, Job, JobId, Request, array};
+use onequeue_model::{Event, Job, JobId, array};
 use parking_lot::RwLock;
-use rusqlite::{Connection, Params, params};
 use serde::Serialize;
 
 use crate::open::OpenJobs;
-use crate::store::SharedJobIndex;
+use crate::packing::pack;
+use crate::sql::{Value, values};
+use crate::store::Store;
 use crate::stored::Json;
-use crate::{LedgerError, Records, Result, generation};
+use crate::{LedgerError, Records, Result, list_entries};
 
 /// The changes that will be committed together. If one fails, all do.
 pub struct Transaction<'a> {
     pub records: Records<'a>,
+    store: &'a dyn Store,
     open: &'a RwLock<OpenJobs>,
     changed: BTreeMap<JobId, Arc<Job>>,
-    removed: Vec<JobId>,
+    /// The uids of the owners of the jobs that were removed.
+    removed: BTreeSet<u32>,
     /// Arrays whose tasks have changed. Each is summed up and written once, at the commit.
     recounted: BTreeSet<JobId>,
     /// The adopted arrays of which a task has ended, each with the notice that is due if it was the last.
@@ -43,13 +46,14 @@ fn native_ids(job: &Job) -> BTreeSet<(&str, String)> {
 }
 
 impl<'a> Transaction<'a> {
-    pub(crate) fn begin(connection: &'a Connection, open: &'a RwLock<OpenJobs>) -> Self {
-        let failure = connection.execute_batch("BEGIN").err().map(LedgerError::from);
+    pub(crate) fn begin(store: &'a dyn Store, open: &'a RwLock<OpenJobs>) -> Self {
+        let failure = store.begin().err();
         Self {
-            records: Records(connection),
+            records: Records(store.sql()),
+            store,
             open,
             changed: BTreeMap::new(),
-            removed: Vec::new(),
+            removed: BTreeSet::new(),
             recounted: BTreeSet::new(),
             adopted_arrays: BTreeMap::new(),
             failure,
@@ -69,34 +73,26 @@ impl<'a> Transaction<'a> {
     }
 
     /// Returns whether any job changed.
-    pub(crate) fn commit(mut self, job_index: &SharedJobIndex) -> Result<bool> {
-        let connection = self.records.0;
+    pub(crate) fn commit(mut self) -> Result<bool> {
         let finish = |transaction: &mut Self| {
             transaction.sum_up_arrays()?;
             transaction.note_ends_of_adopted_arrays()?;
-            if !transaction.changed.is_empty() {
-                generation::advance(connection)?;
-            }
-            Ok(connection.execute_batch("COMMIT")?)
+            transaction.store.commit(!transaction.changed.is_empty())
         };
         if let Err(error) = self.try_change(finish) {
-            // The rollback fails only if there is nothing left to roll back.
-            let _ = connection.execute_batch("ROLLBACK");
+            self.store.roll_back();
             return Err(error);
         }
-        let any = !self.changed.is_empty();
-        if let Some(job_index) = &mut *job_index.write() {
-            self.changed.values().for_each(|job| job_index.put(job));
-            self.removed.iter().for_each(|id| job_index.remove(*id));
-        }
+        let any = !self.changed.is_empty() || !self.removed.is_empty();
+        let owners: BTreeSet<u32> = self.changed.values().map(|job| job.owner.uid).collect();
         let mut open = self.open.write();
         self.changed.into_values().for_each(|job| open.put(job));
+        owners.union(&self.removed).for_each(|uid| open.announce(*uid));
         Ok(any)
     }
 
-    pub(crate) fn execute(&self, sql: &str, values: impl Params) -> Result<()> {
-        self.records.0.prepare_cached(sql)?.execute(values)?;
-        Ok(())
+    pub(crate) fn execute(&self, sql: &str, values: &[Value<'_>]) -> Result<()> {
+        self.records.0.run(sql, values)
     }
 
     fn sum_up_arrays(&mut self) -> Result<()> {
@@ -179,27 +175,24 @@ impl<'a> Transaction<'a> {
         let last_task = job.array().map(|_| array::last_id(&job).0);
         self.execute(
             "INSERT INTO jobs VALUES (?1, ?2, ?3, ?4, ?5)
-             ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, body = ?5",
-            params![id, job.closed, ended_at, last_task, serde_json::to_string(&Json(&job))?],
+             ON CONFLICT (id) DO UPDATE SET closed = ?2, ended_at = ?3, packed = ?5",
+            values![id, job.closed, ended_at, last_task, pack(&Json(&job))?],
         )?;
+        list_entries::put(self.records.0, before.as_deref(), &job)?;
         let indexed = before.as_deref().map(native_ids).unwrap_or_default();
         for (cluster, native_id) in native_ids(&job).difference(&indexed) {
-            let sql = "INSERT OR IGNORE INTO native_ids VALUES (?, ?, ?)";
-            self.execute(sql, params![cluster, native_id, id])?;
+            let sql = "INSERT INTO native_ids VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+            self.execute(sql, values![cluster, native_id, id])?;
         }
         self.put_letters(before.as_deref(), &job)?;
         self.note_runs(before.as_deref(), &job, wall)?;
         before.map_or(Ok(()), |before| self.note_end(&before, &job, wall))?;
-        if !events.is_empty() {
-            let sql = "SELECT coalesce(max(seq), 0) + 1 FROM events WHERE job = ?";
-            let first: u32 =
-                self.records.0.prepare_cached(sql)?.query_row([id], |row| row.get(0))?;
-            for (seq, event) in (first..).zip(events) {
-                let at = wall.min(event.at).as_millisecond();
-                let state = event.state().map(|state| state.as_str());
-                let values = params![id, seq, at, state, event.kind.to_string()];
-                self.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", values)?;
-            }
+        for event in events {
+            let sql = "INSERT INTO events
+                       SELECT ?1, coalesce(max(seq), 0) + 1, ?2, ?3, ?4 FROM events WHERE job = ?1";
+            let at = wall.min(event.at).as_millisecond();
+            let state = event.state().map(|state| state.as_str());
+            self.execute(sql, values![id, at, state, event.kind.to_string()])?;
         }
         self.changed.insert(job.id, Arc::new(job));
         Ok(())
@@ -220,40 +213,34 @@ impl<'a> Transaction<'a> {
         Ok(Some(result))
     }
 
-    pub fn put_request(&mut self, id: JobId, request: &Request) -> Result<()> {
-        let body = serde_json::to_string(&Json(request))?;
-        self.execute("INSERT OR REPLACE INTO requests VALUES (?, ?)", params![id.0, body])
-    }
-
     pub fn put_launch(&mut self, job: &Job, body: &impl Serialize) -> Result<()> {
-        let values = params![job.id.0, job.owner.uid, job.app, serde_json::to_string(body)?];
-        self.execute("INSERT OR REPLACE INTO launches VALUES (?, ?, ?, ?)", values)
+        let sql = "INSERT INTO launches VALUES (?1, ?2, ?3, ?4) ON CONFLICT (job) DO UPDATE SET body = ?4";
+        self.execute(sql, values![job.id, job.owner.uid, job.app, serde_json::to_string(body)?])
     }
 
+    /// Gives a new job an idempotency key, which an earlier job may have had.
     pub fn put_key(&mut self, id: JobId, uid: u32, key: &str, digest: &str) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO idempotency_keys VALUES (?, ?, ?, ?)";
-        self.execute(sql, params![id.0, uid, key, digest])
+        let sql = "INSERT INTO idempotency_keys VALUES (?1, ?2, ?3, ?4)
+                   ON CONFLICT (uid, key) DO UPDATE SET job = ?1, digest = ?4";
+        self.execute(sql, values![id, uid, key, digest])
     }
 
     /// Stores an API token, and returns its id.
     pub fn put_api_token(&mut self, digest: &str, body: &impl Serialize) -> Result<u64> {
-        let sql = "INSERT INTO passes (digest, body) VALUES (?, ?) RETURNING id";
-        Ok(self
-            .records
-            .0
-            .query_row(sql, [digest, &serde_json::to_string(body)?], |row| row.get(0))?)
+        let sql = "INSERT INTO passes (digest, body) VALUES (?1, ?2) RETURNING id";
+        self.records.0.one(sql, values![digest, serde_json::to_string(body)?])
     }
 
     pub fn remove_api_token(&mut self, id: u64) -> Result<()> {
-        self.execute("DELETE FROM passes WHERE id = ?", [id])
+        self.execute("DELETE FROM passes WHERE id = ?1", values![id])
     }
 
     pub fn put_session(&mut self, digest: &str, body: &impl Serialize) -> Result<()> {
-        self.execute("INSERT INTO sign_ins VALUES (?, ?)", [digest, &serde_json::to_string(body)?])
+        self.execute("INSERT INTO sign_ins VALUES (?1, ?2)", values![digest, &serde_json::to_string(body)?])
     }
 
     pub fn remove_session(&mut self, digest: &str) -> Result<()> {
-        self.execute("DELETE FROM sign_ins WHERE digest = ?", [digest])
+        self.execute("DELETE FROM sign_ins WHERE digest = ?1", values![digest])
     }
 
     /// Binds a user to an identity, unless either is bound already.
@@ -264,34 +251,37 @@ impl<'a> Transaction<'a> {
         subject: &str,
         body: &impl Serialize,
     ) -> Result<()> {
-        let sql = "INSERT OR IGNORE INTO identities VALUES (?, ?, ?, ?)";
-        self.execute(sql, [account, issuer, subject, &serde_json::to_string(body)?])
+        let sql = "INSERT INTO identities VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO NOTHING";
+        self.execute(sql, values![account, issuer, subject, &serde_json::to_string(body)?])
     }
 
     pub fn remove_identity(&mut self, account: &str) -> Result<()> {
-        self.execute("DELETE FROM identities WHERE account = ?", [account])
+        self.execute("DELETE FROM identities WHERE account = ?1", values![account])
     }
 
     pub fn put_trend(&mut self, cluster: &str, trend: &Trend) -> Result<()> {
         let body = serde_json::to_string(&Json(trend))?;
-        self.execute("INSERT OR REPLACE INTO trends VALUES (?, ?)", [cluster, &body])
+        let sql = "INSERT INTO trends VALUES (?1, ?2) ON CONFLICT (cluster) DO UPDATE SET body = ?2";
+        self.execute(sql, values![cluster, &body])
     }
 
     pub fn put_cluster(&mut self, name: &str, body: &impl Serialize) -> Result<()> {
         let body = serde_json::to_string(body)?;
-        self.execute("INSERT OR REPLACE INTO clusters VALUES (?, ?)", [name, &body])
+        let sql = "INSERT INTO clusters VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET body = ?2";
+        self.execute(sql, values![name, &body])
     }
 
     pub fn put_config_history(&mut self, cluster: &str, body: &impl Serialize) -> Result<()> {
         let body = serde_json::to_string(body)?;
-        self.execute("INSERT OR REPLACE INTO chronicles VALUES (?, ?)", [cluster, &body])
+        let sql = "INSERT INTO chronicles VALUES (?1, ?2) ON CONFLICT (cluster) DO UPDATE SET body = ?2";
+        self.execute(sql, values![cluster, &body])
     }
 
     /// Removes a job with all that belongs to it, if it is closed.
     pub fn remove(&mut self, id: JobId) -> Result<()> {
-        let sql = "DELETE FROM jobs WHERE id = ? AND closed = 1";
-        let was_closed = self.records.0.prepare_cached(sql)?.execute([id.0])? > 0;
-        self.removed.extend(was_closed.then_some(id));
-        Ok(())
+        let Some(job) = self.stored(id)?.filter(|job| job.closed) else { return Ok(()) };
+        self.remove_request(id)?;
+        self.removed.insert(job.owner.uid);
+        self.execute("DELETE FROM jobs WHERE id = ?1", values![id])
     }
 }

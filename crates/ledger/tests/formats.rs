@@ -22,7 +22,7 @@ async fn every_job_is_read_with_its_request_and_history_and_no_id_is_reissued() 
         let stored: Vec<(JobId, bool)> = rows.map(Result::unwrap).collect();
         assert!(stored.len() > 13);
 
-        let ledger = Ledger::open(&copy, 1).unwrap();
+        let ledger = Ledger::open(&copy, 1).await.unwrap();
         let next = ledger.write(|transaction| transaction.new_id(1, 0)).await.unwrap();
         for (id, has_request) in stored {
             let job = ledger.job(id).await.unwrap().unwrap();
@@ -39,7 +39,7 @@ async fn ledger_of_format_5_gains_identities_and_keeps_the_first_of_each_account
     let dir = tempfile::tempdir().unwrap();
     let copy = dir.path().join("ledger.db");
     std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/5.db"), &copy).unwrap();
-    let ledger = Ledger::open(&copy, 1).unwrap();
+    let ledger = Ledger::open(&copy, 1).await.unwrap();
     let attempts = [("ann", "a", "1"), ("ann", "a", "2"), ("bob", "a", "1"), ("bob", "b", "1")];
     for (number, (account, issuer, subject)) in attempts.into_iter().enumerate() {
         ledger
@@ -55,7 +55,7 @@ async fn jobs_that_ended_under_format_5_gain_their_runs_once() {
     let dir = tempfile::tempdir().unwrap();
     let copy = dir.path().join("ledger.db");
     std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/5.db"), &copy).unwrap();
-    let ledger = Ledger::open(&copy, 1).unwrap();
+    let ledger = Ledger::open(&copy, 1).await.unwrap();
     while ledger.read(|records| records.has_uncounted_jobs()).await.unwrap() {
         ledger.write(|transaction| transaction.count_older_jobs()).await.unwrap();
     }

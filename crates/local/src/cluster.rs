@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use onequeue_clock::Lease;
 use onequeue_config::{LocalSettings, Paths};
 use onequeue_exec::Runner;
 use onequeue_model::control::JobAction;
@@ -46,6 +47,7 @@ pub struct LocalCluster {
     rests_until: Mutex<Instant>,
     /// The time limit for each operation on the queue's directory.
     deadline: Duration,
+    lease: Lease,
     /// In a demo, the cluster stops answering while this file exists.
     off_switch: Option<PathBuf>,
 }
@@ -77,6 +79,7 @@ impl LocalCluster {
             added: Notify::new(),
             rests_until: Mutex::new(Instant::now()),
             deadline: runner.deadline,
+            lease: runner.lease.clone(),
             off_switch: switches.is_dir().then(|| switches.join(name)),
         }
     }
@@ -96,6 +99,7 @@ impl LocalCluster {
         if self.off_switch.as_ref().is_some_and(|file| file.exists()) {
             return Err(QueueError::SwitchedOff);
         }
+        self.lease.held().await;
         let queue = Arc::clone(&self.queue);
         Ok(onequeue_exec::blocking(self.deadline, move || work(&mut queue.lock())).await?)
     }
@@ -117,7 +121,11 @@ impl LocalCluster {
         let began = Instant::now();
         let report = self.with_queue(|queue| queue.run_cycle(false)).await?;
         *self.rests_until.lock() = began + began.elapsed() * 10;
-        Ok(Listing::new(asked_at, report.rows, report.complete))
+        let (mut rows, host) = (report.rows, onequeue_exec::host_name());
+        rows.iter_mut().for_each(|row| row.queue_host = Some(host.as_str().into()));
+        let mut listing = Listing::new(asked_at, rows, report.complete);
+        listing.queue_host = Some(host);
+        Ok(listing)
     }
 
     /// Runs a scheduling cycle, and returns the priority factors of the waiting jobs.

@@ -186,6 +186,7 @@ impl<'a> Cycle<'a> {
         match decision {
             Decision::Start(_) => {
                 jobs[index].run_state.grant = self.grant(run, &jobs[index].spec, jobs);
+                jobs[index].run_state.host = Some(onequeue_exec::host_name());
                 jobs[index].progress = Progress::Running(self.now);
                 return Some((index, Change::Start));
             }

@@ -159,7 +159,8 @@ impl Queue {
             let files = Files::of(&self.dir, &token);
             let spec = known.remove(&token).map_or_else(|| files.read("job").map(Arc::new), Ok);
             match spec.and_then(|spec| Ok((self.progress(&spec, &files, has)?, spec))) {
-                Ok(((progress, run_state), spec)) => {
+                Ok((None, _)) => {}
+                Ok((Some((progress, run_state)), spec)) => {
                     self.specs.insert(token, Arc::clone(&spec));
                     found.jobs.push(Queued { spec, run_state, progress, id: None });
                 }
@@ -236,14 +237,16 @@ impl Queue {
         })
     }
 
+    /// Returns `None` for a run on another host that has left no record of its end. File locks may
+    /// not reach that far, so nothing shows whether it goes on.
     fn progress(
         &mut self,
         spec: &JobSpec,
         files: &Files,
         has: impl Fn(&str) -> bool,
-    ) -> io::Result<(Progress, RunState)> {
+    ) -> io::Result<Option<(Progress, RunState)>> {
         if let Some((record, run_state, _)) = self.ended.get(&spec.token) {
-            return Ok((Progress::Ended(record.clone()), run_state.clone()));
+            return Ok(Some((Progress::Ended(record.clone()), run_state.clone())));
         }
         let run_state = if has("course") { files.run_state()? } else { RunState::default() };
         let run = run_state.file("run");
@@ -254,14 +257,13 @@ impl Queue {
         let begun = has("lock") && files.path(&run).try_exists()?;
         let started_at = begun.then(|| files.read::<Timestamp>(&run)).transpose()?;
         if supervised {
-            return Ok((
-                Progress::Running(started_at.unwrap_or_else(onequeue_clock::wall)),
-                run_state,
-            ));
+            return Ok(Some((Progress::Running(started_at.unwrap_or_else(onequeue_clock::wall)), run_state)));
         }
         let waiting = if has("hold") { Progress::Held } else { Progress::Waiting };
         let mut record = if (has(&end) || has("lock")) && files.path(&end).try_exists()? {
             files.read(&end)?
+        } else if begun && run_state.host.as_ref().is_some_and(|host| *host != onequeue_exec::host_name()) {
+            return Ok(None);
         } else if begun {
             process_tree::kill_marked(&spec.token);
             let detail = "its supervisor was killed, or the machine restarted";
@@ -272,7 +274,7 @@ impl Queue {
         } else if has("cancel") {
             supervisor::record(Ending::Cancelled, None, None)
         } else {
-            return Ok((waiting, RunState { displaced: None, ..run_state }));
+            return Ok(Some((waiting, RunState { displaced: None, ..run_state })));
         };
         if record.ending == Ending::Preempted
             && run_state.displaced.is_some_and(|preemption| preemption.how == Preempt::Requeue)
@@ -286,12 +288,12 @@ impl Queue {
                     preemptor: run_state.preemptor,
                     ..RunState::default()
                 };
-                return files.write("course", &requeued).map(|()| (waiting, requeued));
+                return files.write("course", &requeued).map(|()| Some((waiting, requeued)));
             }
             record.ending = Ending::Cancelled;
         }
         self.ended.insert(spec.token.clone(), (record.clone(), run_state.clone(), Instant::now()));
-        Ok((Progress::Ended(record), run_state))
+        Ok(Some((Progress::Ended(record), run_state)))
     }
 
     /// Stores a job's new state, and starts its supervisor if the job starts. The supervisor

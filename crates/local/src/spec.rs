@@ -85,6 +85,8 @@ pub(crate) struct RunState {
     pub resumed_at: Option<Timestamp>,
     /// The seconds that the job had run when it was last suspended.
     pub ran: i64,
+    /// The host on which the run was started, of those that share the queue's directory.
+    pub host: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

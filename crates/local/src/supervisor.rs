@@ -160,7 +160,7 @@ async fn claim_and_run(
         native_id: spec.native_id(),
         restart: run_state.restarts,
         at: started_at,
-        host: spec.host.clone(),
+        host: crate::machine::short_name(),
         task_id: None,
     };
     let (ending, exit_code) = match directory::claim(&spec.dir, &claim) {

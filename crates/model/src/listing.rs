@@ -135,6 +135,8 @@ pub enum PendingReason {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row {
     pub native_id: NativeId,
+    /// See [`Listing::queue_host`].
+    pub queue_host: Option<Box<str>>,
     pub array_index: Option<u32>,
     pub submission_id: Option<SubmissionId>,
     pub owner: Owner,
@@ -238,6 +240,9 @@ pub struct Listing {
     /// Only the polling user's jobs were asked for, so the listing says nothing of other users'
     /// jobs.
     pub is_own_only: bool,
+    /// The host of a queue that only a daemon on that host can see. The listing proves nothing about
+    /// an attempt that was last known on another host.
+    pub queue_host: Option<String>,
     rows: Vec<Row>,
     by_id: HashMap<String, usize>,
     /// Anyone can give a job another job's submission id, so there may be several rows for one.
@@ -278,6 +283,7 @@ impl Listing {
             doubts: HashMap::new(),
             left_out: LeftOut::default(),
             is_own_only: false,
+            queue_host: None,
             rows,
             by_id,
             by_submission_id,

@@ -118,6 +118,12 @@ pub fn locate<'a>(
                     format!("only the first {LISTED} waiting tasks of its array are followed");
                 unsure.push((member, Some(why)));
             }
+            None if let Some(there) = &attempt.queue_host
+                && let Some(here) = listing.queue_host.as_ref().filter(|here| *here != there) =>
+            {
+                let why = format!("it is in the local queue of {there}, and the daemon now runs on {here}");
+                unsure.push((member, Some(why)));
+            }
             None if listing.complete => {
                 array_listed |= listing.has_array_of(attempt, owner);
                 // Members of a federation share their ids, which only the origin gives out.

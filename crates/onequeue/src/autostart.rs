@@ -7,16 +7,22 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use onequeue_config::Paths;
-use onequeue_ledger::Ownership;
+use onequeue_failover::link::{DialError, Link};
+use onequeue_failover::shared_home;
+use onequeue_ledger::{Holder, Ownership};
 use onequeue_local::ON_DEMAND;
 use onequeue_model::Problem;
 use onequeue_root_launcher::socket;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep};
 
 use crate::daemon;
 
 const START_WAIT: Duration = Duration::from_secs(60);
+const FIRST_DIAL: Duration = Duration::from_secs(1);
+/// How long a daemon on another host gets to take a connection, once it has said that it is alive.
+const OTHER_HOST_WAIT: Duration = Duration::from_secs(15);
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
 /// A client waits this many times longer for a site's daemon, which it cannot start itself.
@@ -45,6 +51,39 @@ pub fn make_state_directory(paths: &Paths) -> Result<(), Problem> {
     })
 }
 
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
+
+pub fn local_daemon(paths: &Paths) -> Option<Holder> {
+    Ownership::holder(&paths.lock(), &onequeue_exec::host_name())
+}
+
+/// Connects to a personal daemon on another host. Returns `None` if no other host has one, or if that
+/// daemon is gone and the state directory is now free.
+pub async fn try_other_host(paths: &Paths) -> Result<Option<Link>, Problem> {
+    let Some(mut host) = shared_home::other_owner(paths) else { return Ok(None) };
+    let began = Instant::now();
+    for asked in 0.. {
+        // Asking takes a second, but the port of a host that is gone can take longer to fail.
+        let dialed = tokio::select! {
+            dialed = shared_home::dial(paths, &host) => dialed,
+            () = sleep(FIRST_DIAL), if asked == 0 => Err(DialError::Unreached(String::new())),
+        };
+        match dialed {
+            Ok(link) => return Ok(Some(link)),
+            Err(error) if asked > 1 && began.elapsed() > OTHER_HOST_WAIT => {
+                let hint = format!("work on {host}, or run 'onequeue stop' there; a firewall may be in the way");
+                return Err(Problem::new(format!("your daemon runs on {host}, but {error}"), hint));
+            }
+            Err(_) => {}
+        }
+        let Some(answered) = shared_home::ask_owner(paths).await? else { break };
+        host = answered;
+    }
+    Ok(None)
+}
+
 /// Returns `None` if no daemon listens.
 pub async fn try_connect(paths: &Paths) -> Result<Option<UnixStream>, Problem> {
     use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};
@@ -66,13 +105,16 @@ pub async fn try_connect(paths: &Paths) -> Result<Option<UnixStream>, Problem> {
 
 /// Connects, and starts a personal daemon if none has answered within `grace`. That wait leaves time
 /// for a daemon that is being restarted. A site's daemon is never started here.
-pub async fn connect(paths: &Paths, grace: Duration) -> Result<UnixStream, Problem> {
+pub async fn connect(paths: &Paths, grace: Duration) -> Result<Box<dyn Stream>, Problem> {
     let began = Instant::now();
     let mut child = None::<Child>;
     let start_problem = |what: String| Problem::new(what, format!("see {}", paths.log().display()));
     loop {
+        if let Some(link) = try_other_host(paths).await? {
+            return Ok(Box::new(link));
+        }
         if let Some(stream) = try_connect(paths).await? {
-            return Ok(stream);
+            return Ok(Box::new(stream));
         }
         if paths.is_site() {
             if began.elapsed() >= SITE_GRACE_PERIODS * grace {
@@ -90,7 +132,7 @@ pub async fn connect(paths: &Paths, grace: Duration) -> Result<UnixStream, Probl
                 return Err(serde_json::from_slice(&said.stdout).unwrap_or_else(died));
             }
         }
-        if child.is_none() && began.elapsed() >= grace && Ownership::holder(&paths.lock()).is_none()
+        if child.is_none() && began.elapsed() >= grace && local_daemon(paths).is_none()
         {
             make_state_directory(paths)?;
             let cannot = |error| {

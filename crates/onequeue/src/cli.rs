@@ -319,6 +319,13 @@ Examples:
         file: PathBuf,
     },
 
+    /// Move the ledger between SQLite and PostgreSQL
+    #[command(after_help = crate::commands::ledger::HELP)]
+    Ledger {
+        #[command(subcommand)]
+        action: crate::commands::ledger::Action,
+    },
+
     /// Run the daemon (Onequeue's background process) in the foreground
     #[command(after_help = "\
 Run as an ordinary user, this starts your personal daemon, which the other commands also start when

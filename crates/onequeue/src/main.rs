@@ -144,7 +144,8 @@ async fn run_command(command: Command, json: bool) -> Result<u8, Error> {
         }
         Command::Assets { action } => commands::assets::assets(action, json).await,
         Command::Backup { file } => commands::backup::backup(paths()?, file, json).await,
-        Command::Restore { file } => commands::backup::restore(&paths()?, &file, json),
+        Command::Restore { file } => commands::backup::restore(&paths()?, &file, json).await,
+        Command::Ledger { action } => commands::ledger::ledger(&paths()?, action, json).await,
         Command::Completions { shell } => commands::manual::completions(shell),
         Command::ManPages { dir } => commands::manual::man_pages(&dir),
         Command::Stop => stop::stop(paths()?, json).await,

@@ -1,10 +1,11 @@
 //! Starts a site's daemon through the root launcher, and says what to do about each failure.
 
-use std::io;
-
+use nix::errno::Errno;
+use nix::unistd::{getgid, getuid, setegid, seteuid};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
 use onequeue_root_launcher::parent::{self, Inherited, SitePaths, StartError};
+use onequeue_root_launcher::user::become_user;
 
 fn site_paths(paths: &Paths) -> SitePaths {
     SitePaths {
@@ -35,10 +36,27 @@ fn explain(error: &StartError, paths: &Paths) -> Problem {
     }
 }
 
-/// Makes the site's directories. The outer error is about the service user.
-pub fn make_directories(paths: &Paths, service_user: &str) -> Result<io::Result<()>, Problem> {
-    let user = parent::service_user(service_user).map_err(|error| explain(&error, paths))?;
-    Ok(parent::make_directories(&site_paths(paths), &user))
+/// Makes the site's directories, and gives up root for the user that the daemon runs as.
+pub fn become_service_user(paths: &Paths, name: &str) -> Result<(), Problem> {
+    let switch = || {
+        let user = parent::service_user(name)?;
+        parent::make_directories(&site_paths(paths), &user).map_err(StartError::Directories)?;
+        become_user(&user).map_err(|error| StartError::DropRoot(name.to_owned(), error))
+    };
+    switch().map_err(|error| explain(&error, paths))
+}
+
+/// Runs `work` with the daemon's user as the effective one, by which PostgreSQL knows who connects
+/// to its socket.
+pub fn as_service_user<T>(paths: &Paths, name: &str, work: impl FnOnce() -> T) -> Result<T, Problem> {
+    let switch = || {
+        let user = parent::service_user(name)?;
+        let failed = |error: Errno| StartError::DropRoot(name.to_owned(), error.into());
+        setegid(user.gid).and_then(|()| seteuid(user.uid)).map_err(failed)?;
+        let result = work();
+        seteuid(getuid()).and_then(|()| setegid(getgid())).map_err(failed).map(|()| result)
+    };
+    switch().map_err(|error| explain(&error, paths))
 }
 
 /// Runs as the daemon's root parent, and returns the daemon's exit code.

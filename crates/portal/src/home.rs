@@ -1,11 +1,11 @@
 //! The home page: what needs attention, the user's jobs, and the clusters.
 
 use askama::Template;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use onequeue_api::{Cluster, Problem};
 use onequeue_broker::query::JobPage;
 use onequeue_model::State;
-use onequeue_model::job_index::{Kind, Search, Sort};
+use onequeue_model::job_search::{Kind, Search, Sort};
 
 use crate::context::RequestContext;
 use crate::page::{BaseContext, PageResult, render};
@@ -33,10 +33,11 @@ pub(super) async fn home(context: RequestContext) -> PageResult {
     let services = &context.service;
     let caller = &context.caller;
     let own =
-        |kind, take| Search { uid: Some(caller.owner().uid), kind, take, ..Search::default() };
+        |kind, take| Search { uid: Some(caller.owner().uid), kind, take, count_ahead: usize::MAX, ..Search::default() };
     let own_without_tasks = |kind, take| Search { without_tasks: true, ..own(kind, take) };
     let find = async |search| services.broker.query.search(caller, search, None).await;
-    let ended_since = Timestamp::now().checked_sub(SignedDuration::from_hours(24)).ok();
+    // Whole minutes keep the search the same from one refresh to the next.
+    let ended_since = Timestamp::from_second(Timestamp::now().as_second() / 60 * 60 - 24 * 3600).ok();
     let unsuccessful =
         Search { ended_since, sort: Sort::Ended, ..own_without_tasks(Kind::Unsuccessful, ALERTS) };
     let mut alerts = vec![
@@ -59,7 +60,7 @@ pub(super) async fn home(context: RequestContext) -> PageResult {
         running: find(own_without_tasks(Kind::In(State::Running), 0)).await?.total,
         waiting: find(own_without_tasks(Kind::Waiting, 0)).await?.total,
         unfinished: find(own_without_tasks(Kind::Unfinished, ROWS)).await?,
-        finished: find(Search { sort: Sort::Ended, ..own_without_tasks(Kind::Finished, ROWS) })
+        finished: find(Search { sort: Sort::Ended, count_ahead: 0, ..own_without_tasks(Kind::Finished, ROWS) })
             .await?,
         clusters: crate::clusters::listed(&context).await,
     }))

@@ -17,6 +17,7 @@ mod origin;
 mod page;
 mod proxy;
 mod shell;
+pub mod standby;
 mod static_files;
 mod submit;
 mod submitted;

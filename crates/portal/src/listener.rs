@@ -98,6 +98,12 @@ impl Listeners {
     }
 }
 
+/// Behind a front proxy that does the TLS, the proxy owns every connection, so the owner says nothing
+/// about the user.
+pub(crate) async fn peer_of(stream: &TcpStream, address: SocketAddr, is_behind_tls: bool) -> Peer {
+    if is_behind_tls { Peer::Remote(address) } else { loopback::peer(stream, address).await }
+}
+
 async fn serve_connection(
     service: Service,
     origin: Origin,
@@ -106,12 +112,8 @@ async fn serve_connection(
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
 ) -> Option<()> {
-    // Behind a front proxy that does the TLS, the proxy owns every connection, so the owner says
-    // nothing about the user.
-    let is_behind_tls =
-        service.with_settings(|settings| !origin.has_tls && origin.is_secure(&settings.portal));
-    let peer =
-        if is_behind_tls { Peer::Remote(address) } else { loopback::peer(&stream, address).await };
+    let is_secure = service.with_settings(|settings| origin.is_secure(&settings.portal));
+    let peer = peer_of(&stream, address, is_secure && !origin.has_tls).await;
     let routes = proxy::in_front_of(&service, origin, peer, router);
     listen::serve_tcp(service.server(), routes, stream, address, tls).await
 }
@@ -127,9 +129,6 @@ fn random_name() -> u64 {
 async fn serve(service: Service, origin: Origin, port: Listeners, tls: Option<TlsAcceptor>) {
     let router = crate::router(&service, origin);
     let mut connections = JoinSet::new();
-    // Build the job index now. That reads the whole ledger, which no page should have to wait for.
-    let services = Arc::clone(&service);
-    tokio::spawn(async move { services.broker.query.prepare_search().await });
     loop {
         tokio::select! {
             () = service.stopped() => break,
@@ -192,6 +191,7 @@ async fn open(service: &Service) -> Result<Origin, Problem> {
         old.task.abort();
     }
     let origin = Origin {
+        host: onequeue_exec::kept_host_name(&onequeue_exec::host_name()),
         address: listener.main.local_addr().unwrap_or(configured),
         has_tls: tls.is_some(),
         private_name,

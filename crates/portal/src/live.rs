@@ -18,12 +18,14 @@ use futures_util::{Stream, StreamExt, stream};
 use onequeue_server::extract::TryQuery;
 use onequeue_server::reply::ApiError;
 use onequeue_server::throttle::Resource;
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tower::ServiceExt;
 
 use crate::context::RequestContext;
+use crate::jobs::list::ListQuery;
 use crate::page::PageResult;
 
 /// The shortest time between two refreshes of a page.
@@ -120,6 +122,19 @@ pub(super) fn events(
     Ok((unbuffered, Sse::new(events).keep_alive(KeepAlive::default())).into_response())
 }
 
+/// Returns the user whose jobs are the only ones on a page, if there is such a user. The figures of
+/// clusters change all the time, so they are left to the refreshes that come with time.
+async fn owner_of_jobs_on(context: &RequestContext, uri: &Uri) -> Option<u32> {
+    let own = context.caller.owner().uid;
+    if let Some(name) = uri.path().strip_prefix("/jobs/") {
+        let name = percent_decode_str(name).decode_utf8_lossy();
+        let job = context.service.broker.query.resolve_one(&context.caller, &name).await;
+        return Some(job.map_or(own, |job| job.owner.uid));
+    }
+    let list = serde_urlencoded::from_str::<ListQuery>(uri.query().unwrap_or_default());
+    (uri.path() != "/jobs" || list.is_ok_and(|list| list.is_own())).then_some(own)
+}
+
 pub(super) async fn follow(
     context: RequestContext,
     Extension(LivePages(pages)): Extension<LivePages>,
@@ -127,7 +142,7 @@ pub(super) async fn follow(
 ) -> PageResult {
     let uri: Uri =
         query?.page.parse().map_err(|error| ApiError::malformed(StatusCode::BAD_REQUEST, error))?;
-    let changes = context.service.broker.query.changes();
+    let changes = context.service.broker.query.changes(owner_of_jobs_on(&context, &uri).await);
     let has_cards = ["/apps", "/cards/"].iter().any(|prefix| uri.path().starts_with(prefix));
     let card_changes = has_cards.then(|| context.service.apps.card_changes());
     let viewer = Viewer { context: context.clone(), pages, uri, changes, card_changes, sent: None };

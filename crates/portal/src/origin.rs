@@ -7,11 +7,12 @@ use axum::http::{HeaderMap, header};
 use cookie::{Cookie, SameSite};
 use onequeue_auth::PortalAddress;
 use onequeue_config::Portal as Settings;
-use onequeue_exec::host_name;
 
 /// Where the portal listens.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Origin {
+    /// The name of the host that listens, which is a standby's if that forwards the connection.
+    pub host: &'static str,
     pub address: SocketAddr,
     pub has_tls: bool,
     /// For a personal portal on loopback, the random part of its name under `.localhost`.
@@ -72,7 +73,7 @@ impl Origin {
                 format!("{scheme}://{host}:{}", address.port())
             }
             None if address.ip().is_unspecified() => {
-                format!("{scheme}://{}:{}", host_name(), address.port())
+                format!("{scheme}://{}:{}", self.host, address.port())
             }
             None => format!("{scheme}://{address}"),
         }
@@ -97,7 +98,7 @@ impl Origin {
             Err(_) if name.to_ascii_lowercase().ends_with(".localhost") => {
                 self.private_name.is_some()
             }
-            Err(_) => is("localhost") || (!own.is_loopback() && is(&host_name())),
+            Err(_) => is("localhost") || (!own.is_loopback() && is(self.host)),
         }
     }
 
@@ -147,7 +148,7 @@ mod tests {
     use super::*;
 
     fn origin() -> Origin {
-        Origin { address: "127.0.0.1:8470".parse().unwrap(), has_tls: false, private_name: None }
+        Origin { host: "login1", address: "127.0.0.1:8470".parse().unwrap(), has_tls: false, private_name: None }
     }
 
     #[test]

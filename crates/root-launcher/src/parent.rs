@@ -8,6 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -21,6 +22,9 @@ use crate::{launcher, socket};
 
 /// The hidden option of `onequeue serve` that tells the daemon which user to become.
 pub const SERVICE_USER: &str = "service-user";
+
+/// The exit code by which the daemon asks to be started again. Its socket stays open meanwhile.
+pub const START_AGAIN: u8 = 75;
 
 /// The paths that root creates or checks.
 pub struct SitePaths {
@@ -100,10 +104,19 @@ pub async fn run(paths: &SitePaths, name: &str) -> Result<u8, StartError> {
     }
     make_directories(paths, &user).map_err(StartError::Directories)?;
     let listener = listen(&paths.socket).map_err(StartError::Directories)?;
-    run_daemon(&user, listener).await.map_err(StartError::Spawn)
+    let mut stop = pin!(stop_signal());
+    loop {
+        let ended = async { run_daemon(&user, listener.try_clone()?, stop.as_mut()).await };
+        match ended.await.map_err(StartError::Spawn)? {
+            (START_AGAIN, false) => {}
+            (START_AGAIN, true) => return Ok(0),
+            (code, _) => return Ok(code),
+        }
+    }
 }
 
-async fn run_daemon(user: &User, listener: UnixListener) -> io::Result<u8> {
+/// Returns the daemon's exit code, and whether `stop` has completed.
+async fn run_daemon(user: &User, listener: UnixListener, stop: impl Future) -> io::Result<(u8, bool)> {
     let (launcher_end, daemon_end) = launcher::channel()?;
     let mut command = std::process::Command::new("/proc/self/exe");
     command.arg0("onequeue").args(["serve", &format!("--{SERVICE_USER}={}", user.name)]);
@@ -113,17 +126,18 @@ async fn run_daemon(user: &User, listener: UnixListener) -> io::Result<u8> {
     let pid = daemon.id().and_then(|id| id.try_into().ok()).map(Pid::from_raw);
     let service = user.uid;
     let launcher = tokio::task::spawn_blocking(move || launcher::serve(&launcher_end, service));
-    tokio::select! {
-        _ = daemon.wait() => {}
-        _ = stop_signal() => {}
-        _ = launcher => {}
-    }
+    let is_stopped = tokio::select! {
+        _ = daemon.wait() => false,
+        _ = stop => true,
+        _ = launcher => false,
+    };
     if let Some(pid) = pid
         && let Ok(None) = daemon.try_wait()
     {
         kill(pid, Signal::SIGTERM)?;
     }
-    Ok(daemon.wait().await?.code().and_then(|code| code.try_into().ok()).unwrap_or(1))
+    let code = daemon.wait().await?.code().and_then(|code| code.try_into().ok());
+    Ok((code.unwrap_or(1), is_stopped))
 }
 
 /// Returns when this process gets TERM or INT.

@@ -29,7 +29,7 @@ pub fn ordinary_user(uid: u32, service: Uid) -> Result<User, String> {
 }
 
 /// Gives up root for good.
-pub(crate) fn become_user(user: &User) -> io::Result<()> {
+pub fn become_user(user: &User) -> io::Result<()> {
     initgroups(&CString::new(user.name.as_str())?, user.gid)?;
     setgid(user.gid)?;
     Ok(setuid(user.uid)?)

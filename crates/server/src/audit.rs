@@ -92,6 +92,7 @@ impl AuditLog {
             "uid": caller.map(|caller| caller.owner().uid),
             "from": match event.peer {
                 Peer::Socket(_) => "socket".to_owned(),
+                Peer::OtherHost(_, host) => format!("socket on {host}"),
                 Peer::Remote(address) | Peer::Loopback(address, _) => address.ip().to_string(),
             },
             "token": caller.and_then(|caller| caller.token),

@@ -25,6 +25,11 @@ pub(crate) async fn authenticate(
     if let Peer::Socket(uid) = peer {
         return Ok(service.caller(service.auth.principal(uid).await?));
     }
+    if let Peer::OtherHost(uid, host) = peer {
+        let mut principal = service.auth.principal(uid).await?;
+        principal.other_host = Some(host);
+        return Ok(service.caller(principal));
+    }
     let (scheme, credential) = authorization.split_once(' ').unwrap_or_default();
     let mut principal = match scheme.to_ascii_lowercase().as_str() {
         "bearer" => by_token(service, peer, credential.trim()).await?,

@@ -11,6 +11,7 @@ use axum::response::Response;
 use axum::{Extension, Router};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -25,13 +26,16 @@ use crate::throttle::Resource;
 use crate::tls::TlsListener;
 
 /// The time allowed for a TLS handshake, and then for each request's headers.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+pub const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The other end of a connection.
 #[derive(Clone, Copy, Debug)]
 pub enum Peer {
     /// A process on the Unix socket, with the uid that the kernel reports for it.
     Socket(u32),
+    /// A process on another host that has a standby daemon or shares the state directory, with the
+    /// uid that its user has here.
+    OtherHost(u32, &'static str),
     /// A TCP connection whose user is not known.
     Remote(SocketAddr),
     /// A TCP connection from this host, with the uid that owns the other end.
@@ -41,14 +45,14 @@ pub enum Peer {
 impl Peer {
     pub fn ip(self) -> IpAddr {
         match self {
-            Self::Socket(_) => Ipv4Addr::LOCALHOST.into(),
+            Self::Socket(_) | Self::OtherHost(..) => Ipv4Addr::LOCALHOST.into(),
             Self::Remote(address) | Self::Loopback(address, _) => address.ip().to_canonical(),
         }
     }
 
     pub fn uid(self) -> Option<u32> {
         match self {
-            Self::Socket(uid) | Self::Loopback(_, uid) => Some(uid),
+            Self::Socket(uid) | Self::OtherHost(uid, _) | Self::Loopback(_, uid) => Some(uid),
             Self::Remote(_) => None,
         }
     }
@@ -60,7 +64,7 @@ pub trait HttpService:
         Request<Incoming>,
         Response = Response,
         Error = Infallible,
-        Future: Send,
+        Future: Send + 'static,
     > + Send
     + 'static
 {
@@ -71,7 +75,7 @@ impl<T> HttpService for T where
             Request<Incoming>,
             Response = Response,
             Error = Infallible,
-            Future: Send,
+            Future: Send + 'static,
         > + Send
         + 'static
 {
@@ -83,11 +87,23 @@ pub fn service_for(peer: Peer, router: Router) -> impl HttpService + Sync {
 
 /// Serves one connection until it closes. When the daemon stops, the current request is finished
 /// first.
-async fn serve_connection(
+pub async fn serve_connection(
     service: Service,
     routes: impl HttpService,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) {
+    // Without the lease, what the daemon knows may be out of date, and a change that failed may have
+    // been committed. The client then gets no answer, and asks the next leader.
+    let lease = service.lease.clone();
+    let routes = service_fn(move |request| {
+        let (lease, response) = (lease.clone(), routes.call(request));
+        async move {
+            lease.held().await;
+            let response = response.await;
+            lease.held().await;
+            response
+        }
+    });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
     let connection = builder.serve_connection(TokioIo::new(stream), routes).with_upgrades();

@@ -9,6 +9,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Extension, Json, Router};
+use onequeue_api::Role;
 use onequeue_broker::access::Caller;
 use onequeue_broker::query::ClusterMetrics;
 use onequeue_model::State as JobState;
@@ -101,6 +102,17 @@ fn register_tasks(service: &Service, registry: &mut Registry) {
     registry.register("task_panics", "How often the task has panicked", panics);
 }
 
+fn register_daemons(service: &Service, registry: &mut Registry) {
+    let count = Gauges::default();
+    for daemon in &service.broker.maintenance.shared_ledger.borrow().daemons {
+        for role in Role::ALL {
+            let labels = vec![("host", label(&daemon.host)), ("role", role.as_str().to_owned())];
+            count.get_or_create(&labels).inc_by((role == daemon.role).into());
+        }
+    }
+    registry.register("daemons", "The daemons that share a ledger in PostgreSQL", count);
+}
+
 /// The starts and the ends of jobs, by the cluster's name.
 #[derive(Debug)]
 struct Tallies(Vec<(String, Tally)>);
@@ -180,6 +192,7 @@ pub(crate) async fn metrics(
     ledger.set(is_writable.into());
     registry.register("ledger_writable", "Whether a submit can be stored", ledger);
     register_tasks(&service, &mut registry);
+    register_daemons(&service, &mut registry);
     registry.register(
         "requests",
         "Requests, by the status of their response",

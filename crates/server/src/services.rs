@@ -6,7 +6,8 @@ use onequeue_app_sessions::AppSessions;
 use onequeue_auth::{Auth, Principal};
 use onequeue_broker::Broker;
 use onequeue_broker::access::Caller;
-use onequeue_broker::env::Environment;
+use onequeue_broker::env::{Environment, Tenure};
+use onequeue_clock::Lease;
 use onequeue_config::{Paths, Settings};
 use onequeue_diagnostics::Doctor;
 use onequeue_exec::Launcher;
@@ -25,12 +26,14 @@ pub struct Services {
     pub doctor: Arc<Doctor>,
     pub usage: Arc<Usage>,
     pub notifications: Arc<Notifications>,
+    pub lease: Lease,
 }
 
 impl Services {
-    /// The caller must own the ledger. With a launcher, the daemon serves all the users of a site.
-    pub async fn start(paths: Paths, launcher: Option<Launcher>) -> Result<Self, Problem> {
-        let environment = Environment::of_this_host(paths, launcher)?;
+    /// With a launcher, the daemon serves all the users of a site.
+    pub async fn start(paths: Paths, launcher: Option<Launcher>, tenure: Tenure) -> Result<Self, Problem> {
+        let lease = tenure.lease.clone();
+        let environment = Environment::of_this_host(paths, launcher, tenure)?;
         let launcher = environment.runners.launcher().cloned();
         let broker = Arc::new(Broker::start(environment).await?);
         let ledger = broker.jobs.ledger.clone();
@@ -45,7 +48,7 @@ impl Services {
         let apps = AppSessions::start(&broker, &hosts, &inventories);
         let doctor = Arc::new(Doctor::new(&broker));
         doctor.start();
-        Ok(Self { broker, auth, slurm, hosts, apps, doctor, usage, notifications })
+        Ok(Self { broker, auth, slurm, hosts, apps, doctor, usage, notifications, lease })
     }
 
     pub fn with_settings<T>(&self, read: impl FnOnce(&Settings) -> T) -> T {

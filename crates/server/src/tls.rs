@@ -13,7 +13,7 @@ use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-pub(crate) struct TlsListener {
+pub struct TlsListener {
     pub listener: TcpListener,
     pub acceptor: TlsAcceptor,
 }

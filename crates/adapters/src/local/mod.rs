@@ -37,6 +37,7 @@ impl Adapter for Local {
         Ok(SchedulerInfo {
             name: self.0.name().to_owned(),
             controller: format!("local:{}", self.0.name()),
+            queue_host: Some(onequeue_exec::host_name()),
             lists_ended_seconds: LIST_ENDED_SECONDS,
             ..SchedulerInfo::default()
         })

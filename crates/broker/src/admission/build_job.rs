@@ -152,7 +152,7 @@ impl Admission {
             return Err(ErrorKind::Invalid
                 .because("run streams the output of one job, not of an array", hint));
         }
-        let host = submission.host.clone().map(|host| ("SLURM_SUBMIT_HOST".to_owned(), host));
+        let host = submission.host.clone().or(caller.other_host.map(str::to_owned)).map(|host| ("SLURM_SUBMIT_HOST".to_owned(), host));
         let is_for_grid_engine =
             script.split(|b| *b == b'\n').any(|line| line.starts_with(b"#$ -t"));
         let mut variables: Vec<_> = array.iter().flat_map(Array::variables).chain(host).collect();
@@ -301,6 +301,7 @@ impl Admission {
         // This host may not have the directory. In that case only the wrapper can check it, on the
         // node.
         if caller.is_remote
+            || caller.other_host.is_some()
             || routing.candidates.iter().all(|name| routing.needs_staging.contains(name))
         {
             return Ok(());

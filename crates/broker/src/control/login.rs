@@ -36,6 +36,11 @@ impl Control {
                 ssh::hint(&why, name).unwrap_or_else(|| format!("see whether 'ssh {host}' works"));
             Problem::new(why, hint).into()
         });
+        if account.is_err() && caller.other_host.is_some() {
+            let here = onequeue_exec::host_name();
+            let message = format!("the connection to {host} starts on {here}, where the daemon runs");
+            return Err(ErrorKind::Refused.because(message, format!("run this command on {here}")));
+        }
         if account.is_ok() {
             site.related(name).for_each(|cluster| cluster.expect_change());
             self.jobs.retry_now(caller.owner(), name).await;

@@ -111,6 +111,7 @@ impl Dispatch {
             controllers,
             lists_ended_seconds: Some(scheduler.lists_ended_seconds),
             partition: request.resources.partition.clone(),
+            queue_host: scheduler.queue_host.clone(),
             in_whole_array: is_whole_array,
             ..attempt
         };

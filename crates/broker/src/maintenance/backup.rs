@@ -6,13 +6,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use onequeue_api as api;
-use onequeue_ledger::{LedgerError, Transaction, backup};
+use onequeue_ledger::backup::{self, LAST_BACKUP};
+use onequeue_ledger::{LedgerError, Transaction};
 use onequeue_model::RequestError;
 
 use super::Maintenance;
 use crate::access::Caller;
-
-const LAST_BACKUP: &str = "last-backup";
 
 /// Verifies the draft and only then renames it, so that a file with a backup's name is always
 /// complete.

@@ -131,6 +131,7 @@ impl Maintenance {
                 .chain(problem)
                 .map(Into::into)
                 .collect(),
+            daemons: self.shared_ledger.borrow().daemons.clone(),
             warnings: config.warnings.iter().cloned().map(Into::into).collect(),
         }
     }

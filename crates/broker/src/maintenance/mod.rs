@@ -8,9 +8,11 @@ mod retention;
 use std::sync::Arc;
 
 use onequeue_auth::Users;
+use tokio::sync::watch;
 
 use self::health::Probes;
 use crate::clusters::Clusters;
+use crate::env::SharedLedger;
 use crate::jobs::Jobs;
 
 pub struct Maintenance {
@@ -20,16 +22,18 @@ pub struct Maintenance {
     /// Held while a backup is written.
     backing_up: tokio::sync::Mutex<()>,
     probes: Probes,
+    pub shared_ledger: watch::Receiver<SharedLedger>,
 }
 
 impl Maintenance {
-    pub(crate) fn new(users: &Arc<Users>, jobs: &Arc<Jobs>, clusters: &Arc<Clusters>) -> Self {
+    pub(crate) fn new(users: &Arc<Users>, jobs: &Arc<Jobs>, clusters: &Arc<Clusters>, shared_ledger: watch::Receiver<SharedLedger>) -> Self {
         Self {
             users: Arc::clone(users),
             jobs: Arc::clone(jobs),
             clusters: Arc::clone(clusters),
             backing_up: tokio::sync::Mutex::default(),
             probes: Probes::default(),
+            shared_ledger,
         }
     }
 

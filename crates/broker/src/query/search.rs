@@ -1,11 +1,12 @@
 //! Searches all of the ledger's jobs a page at a time, and looks up a job's script and files, for
 //! the portal.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use onequeue_api as api;
-use onequeue_model::job_index::{Search, Viewer};
-use onequeue_model::{Job, Request, RequestError};
+use onequeue_model::job_search::{Search, Viewer};
+use onequeue_model::{Job, JobId, Request, RequestError};
 use tokio::sync::watch;
 
 use super::Query;
@@ -16,16 +17,13 @@ use crate::jobs::last_run;
 #[derive(Default)]
 pub struct JobPage {
     pub jobs: Vec<api::Job>,
-    /// The number of matches on all pages.
+    /// The number of matches on all pages, as far as they were counted.
     pub total: usize,
+    /// There are more matches than `total`.
+    pub has_more: bool,
 }
 
 impl Query {
-    pub async fn prepare_search(&self) {
-        // This only builds the index early. If it fails, the first real search reports the error.
-        let _ = self.jobs.ledger.search(&Search::default()).await;
-    }
-
     /// Returns one page of matches. `clusters` is a list of cluster and federation names.
     pub async fn search(
         &self,
@@ -39,7 +37,8 @@ impl Query {
                 Some(self.jobs.ledger.job_numbered(number.0).await?.map_or(number, |job| job.id));
         }
         search.clusters = self.clusters.named(&site, clusters)?;
-        search.viewer = (!caller.is_admin).then(|| {
+        let is_own = search.uid == Some(caller.owner().uid);
+        search.viewer = (!caller.is_admin && !is_own).then(|| {
             let open = site.clusters.keys().filter(|name| caller.sees_others_on(name));
             let finished = open.clone().filter(|name| caller.sees_finished_on(name));
             Viewer {
@@ -49,22 +48,18 @@ impl Query {
             }
         });
         let found = self.jobs.ledger.search(&search).await?;
-        let open: Option<Vec<_>> =
-            found.ids.iter().map(|id| self.jobs.ledger.open_job(*id)).collect();
-        let jobs = match open {
-            Some(jobs) => jobs,
-            None => {
-                let read = self.jobs.ledger.read(|records| {
-                    found.ids.into_iter().filter_map(|id| records.job(id).transpose()).collect()
-                });
-                let jobs: Vec<Job> = read.await?;
-                jobs.into_iter().map(Arc::new).collect()
-            }
-        };
+        let ledger = &self.jobs.ledger;
+        let mut jobs: HashMap<JobId, Arc<Job>> =
+            found.ids.iter().filter_map(|id| Some((*id, ledger.open_job(*id)?))).collect();
+        let closed: Vec<JobId> = found.ids.iter().copied().filter(|id| !jobs.contains_key(id)).collect();
+        if !closed.is_empty() {
+            let closed = ledger.read(move |records| records.jobs(&closed)).await?;
+            jobs.extend(closed.into_iter().map(|job| (job.id, Arc::new(job))));
+        }
         // A job can have moved to a cluster that hides it since the index was searched.
-        let jobs = jobs.iter().filter(|job| caller.sees(job));
+        let jobs = found.ids.iter().filter_map(|id| jobs.get(id)).filter(|job| caller.sees(job));
         let jobs = jobs.map(|job| job_view(&site, job)).collect();
-        Ok(JobPage { jobs, total: found.total })
+        Ok(JobPage { jobs, total: found.total, has_more: found.has_more })
     }
 
     /// Returns a job that the caller controls, with its script and options. An adopted job has
@@ -103,9 +98,9 @@ impl Query {
         federations.chain(site.clusters.keys()).cloned().collect()
     }
 
-    /// Returns a channel that changes with every commit that changes a job.
-    pub fn changes(&self) -> watch::Receiver<u64> {
-        self.jobs.ledger.commits()
+    /// Returns a channel that changes with every commit that changes a job, of one user or of any.
+    pub fn changes(&self, uid: Option<u32>) -> watch::Receiver<u64> {
+        uid.map_or_else(|| self.jobs.ledger.commits(), |uid| self.jobs.ledger.commits_of(uid))
     }
 }
 

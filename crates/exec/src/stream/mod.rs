@@ -148,6 +148,7 @@ impl Runner {
         command: &Command,
         terminal: Option<Size>,
     ) -> io::Result<Running> {
+        self.lease.held().await;
         let pair = || {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             io::Result::Ok((socket(ours.as_fd())?, OwnedFd::from(theirs)))

@@ -22,6 +22,7 @@ use convert::Stored;
 pub use job::record_bytes;
 use onequeue_model::trend::Trend;
 use onequeue_model::{Job, Request};
+pub(crate) use request::SplitRequest;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Gives a domain value the JSON of its stored form: `Json(&job)` is written, and `Json<Job>` is

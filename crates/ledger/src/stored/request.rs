@@ -145,6 +145,37 @@ impl Stored<model::Export> for Export {
     }
 }
 
+/// A request, with its script and its environment taken out.
+pub(crate) struct SplitRequest {
+    pub script: Script,
+    pub environment: Environment,
+    pub rest: Rest,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Script(Bytes);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Environment(BTreeMap<String, Bytes>);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Rest(Request);
+
+impl SplitRequest {
+    pub fn of(request: &model::Request) -> Self {
+        let mut rest = Request::store(request);
+        Self {
+            script: Script(std::mem::take(&mut rest.script)),
+            environment: Environment(std::mem::take(&mut rest.environment)),
+            rest: Rest(rest),
+        }
+    }
+
+    pub fn join(self) -> model::Request {
+        Request { script: self.script.0, environment: self.environment.0, ..self.rest.0 }.load()
+    }
+}
+
 #[derive(Default)]
 struct Bytes(Vec<u8>);
 

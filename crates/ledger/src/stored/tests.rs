@@ -170,7 +170,7 @@ fn every_record_of_the_format_5_ledger_keeps_its_fields() {
     let connection = rusqlite::Connection::open(path).unwrap();
     let rows = |table: &str| -> Vec<Value> {
         let sql = format!("SELECT body FROM {table}");
-        let rows = crate::Records(&connection).bodies(&sql, []).unwrap();
+        let rows = crate::Records(&connection).0.bodies(&sql, &[]).unwrap();
         assert!(!rows.is_empty(), "{table}");
         rows
     };

@@ -4,7 +4,7 @@ use onequeue_model::usage::Step;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::Result;
+use crate::{Result, packing};
 
 /// A field's value that starts with this is the name of another field, which has the same value. Slurm
 /// prints the same figures as the average, the least and the most of a step with one task.
@@ -21,13 +21,17 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-pub(super) fn to_json(value: &impl Serialize) -> Result<String> {
+fn to_json(value: &impl Serialize) -> Result<String> {
     let mut value = serde_json::to_value(value)?;
     drop_nulls(&mut value);
     Ok(value.to_string())
 }
 
-pub(super) fn pack(step: &Step) -> Step {
+pub(super) fn to_packed(value: &impl Serialize) -> Result<Vec<u8>> {
+    packing::pack_bytes(to_json(value)?.as_bytes())
+}
+
+pub(super) fn abbreviate(step: &Step) -> Step {
     let field = |(name, value): (&String, &String)| {
         let first = step.fields.iter().find(|(_, other)| *other == value).map(|(name, _)| name);
         let same = first.filter(|first| *first != name && first.len() < value.len());
@@ -36,10 +40,10 @@ pub(super) fn pack(step: &Step) -> Step {
     Step { fields: step.fields.iter().map(field).collect(), ..step.clone() }
 }
 
-pub(super) fn unpack(mut step: Step) -> Step {
-    let packed = step.fields.clone();
+pub(super) fn expand(mut step: Step) -> Step {
+    let short = step.fields.clone();
     for value in step.fields.values_mut() {
-        if let Some(same) = value.strip_prefix(SAME_AS).and_then(|name| packed.get(name)) {
+        if let Some(same) = value.strip_prefix(SAME_AS).and_then(|name| short.get(name)) {
             value.clone_from(same);
         }
     }
@@ -55,8 +59,8 @@ mod tests {
         let fields = [("Ave", "cpu=1,mem=2"), ("Max", "cpu=1,mem=2"), ("Min", "mem=1")];
         let fields = fields.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         let step = Step { fields, ..Step::default() };
-        let text = to_json(&pack(&step)).unwrap();
+        let text = to_json(&abbreviate(&step)).unwrap();
         assert_eq!((text.matches("mem=2").count(), text.matches("null").count()), (1, 0));
-        assert_eq!(unpack(serde_json::from_str(&text).unwrap()), step);
+        assert_eq!(expand(serde_json::from_str(&text).unwrap()), step);
     }
 }

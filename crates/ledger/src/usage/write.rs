@@ -8,10 +8,10 @@ use onequeue_model::usage::merge::{self, AccountedRun};
 use onequeue_model::usage::totals::{Key, Span, Sum, Sums};
 use onequeue_model::usage::{Measurement, Run, RunChange, run_changes};
 use onequeue_model::{Job, JobId};
-use rusqlite::params;
 
-use super::stored::{pack, to_json};
+use super::stored::{abbreviate, to_packed};
 use super::{COUNTED_JOBS, Coverage, RunId, StoredRun, ZONE, coverage_name};
+use crate::sql::values;
 use crate::{Result, Transaction};
 
 /// Accounting's records of one cluster.
@@ -29,27 +29,29 @@ fn runs_in(stored: &[StoredRun]) -> Vec<Run> {
 impl Transaction<'_> {
     fn time_zone(&mut self) -> Result<TimeZone> {
         let zone = self.records.time_zone()?;
-        let sql = "INSERT OR IGNORE INTO bookmarks VALUES (?, json_quote(?))";
-        self.execute(sql, [ZONE, zone.iana_name().unwrap_or("")]).map(|()| zone)
+        let name = serde_json::to_string(zone.iana_name().unwrap_or(""))?;
+        let sql = "INSERT INTO bookmarks VALUES (?1, ?2) ON CONFLICT DO NOTHING";
+        self.execute(sql, values![ZONE, name]).map(|()| zone)
     }
 
     /// Adds a run to the totals, or with a `sign` of -1 takes it away.
     fn count_run(&mut self, run: &Run, sign: i64) -> Result<()> {
         let Key { user, account, cluster, partition } = Key::of(run);
-        let is_row = "span = ?1 AND user = ?2 AND account = ?3 AND cluster = ?4 AND partition = ?5";
+        let is_row = "span = ?1 AND \"user\" = ?2 AND account = ?3 AND cluster = ?4 AND partition = ?5";
         for span in Span::of_run(&self.time_zone()?, run) {
             let number = span.number();
-            let key = params![number, user, account, cluster, partition];
+            let key = values![number, user, account, cluster, partition];
             let known =
-                self.records.bodies(&format!("SELECT sums FROM totals WHERE {is_row}"), key);
+                self.records.0.bodies(&format!("SELECT sums FROM totals WHERE {is_row}"), key);
             let mut sums: Sums = known?.pop().unwrap_or_default();
             sums.add(&Sums::of(run, &span.seconds), sign);
             if sums == Sums::default() {
                 self.execute(&format!("DELETE FROM totals WHERE {is_row}"), key)?;
             } else {
                 let sums = serde_json::to_string(&sums)?;
-                let values = params![number, user, account, cluster, partition, sums];
-                self.execute("INSERT OR REPLACE INTO totals VALUES (?, ?, ?, ?, ?, ?)", values)?;
+                let sql = "INSERT INTO totals VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+                           ON CONFLICT (span, \"user\", account, cluster, partition) DO UPDATE SET sums = ?6";
+                self.execute(sql, values![number, user, account, cluster, partition, sums])?;
             }
         }
         Ok(())
@@ -69,13 +71,15 @@ impl Transaction<'_> {
         let is_new_start = before.is_none_or(|before| before.run.period.started_at.is_none());
         let is_due = is_new_start && started_at.is_some() && run.accounted.is_none();
         let due_at = before.and_then(|before| before.due_at).map(|at| at.as_second());
-        let sql = "INSERT INTO runs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)
-                   ON CONFLICT (id) DO UPDATE SET job = ?2, cluster = ?3, native_id = ?4, user = ?5,
-                       started_at = ?6, ended_at = ?7, idle_seconds = ?8, due_at = ?9, body = ?10
-                   RETURNING id";
-        let values = params![
+        let sql = match before {
+            Some(_) => "UPDATE runs SET job = ?2, cluster = ?3, native_id = ?4, \"user\" = ?5, started_at = ?6,
+                        ended_at = ?7, idle_seconds = ?8, due_at = ?9, body = ?10 WHERE id = ?1 RETURNING id",
+            None => "INSERT INTO runs (job, cluster, native_id, \"user\", started_at, ended_at, idle_seconds, due_at, body)
+                     VALUES (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) RETURNING id",
+        };
+        let id = self.records.0.one(sql, values![
             before.map(|before| before.id.0),
-            run.job.map(|job| job.0),
+            run.job,
             run.cluster,
             run.native_id,
             run.owner.name,
@@ -83,9 +87,9 @@ impl Transaction<'_> {
             ended_at,
             idle_seconds,
             if is_due { Some(0) } else { due_at },
-            to_json(run)?,
-        ];
-        Ok(RunId(self.records.0.prepare_cached(sql)?.query_row(values, |row| row.get(0))?))
+            to_packed(run)?,
+        ]);
+        id.map(RunId)
     }
 
     /// Stores what a function of [`merge`] has made of the `stored` runs, and returns the runs' ids.
@@ -95,8 +99,8 @@ impl Transaction<'_> {
 
     /// Returns the job's runs, and those that accounting has under its native id.
     fn runs_around(&self, job: JobId, cluster: &str, id: Option<&str>) -> Result<Vec<StoredRun>> {
-        let condition = "job = ? OR (cluster = ? AND native_id = ? AND job IS NULL)";
-        self.records.runs_where(condition, params![job.0, cluster, id])
+        let condition = "job = ?1 OR (cluster = ?2 AND native_id = ?3 AND job IS NULL) ORDER BY job IS NULL, id";
+        self.records.runs_where(condition, values![job.0, cluster, id])
     }
 
     fn put_own_run(&mut self, job: JobId, run: Run) -> Result<()> {
@@ -121,7 +125,7 @@ impl Transaction<'_> {
                     for gone in stored.iter().filter(|stored| stored.run.restarts == Some(restarts))
                     {
                         self.count_run(&gone.run, -1)?;
-                        self.execute("DELETE FROM runs WHERE id = ?", [gone.id.0])?;
+                        self.execute("DELETE FROM runs WHERE id = ?1", values![gone.id.0])?;
                     }
                 }
             }
@@ -137,8 +141,8 @@ impl Transaction<'_> {
             Run::last_of(job).map_or(Ok(()), |run| self.put_own_run(job.id, run))?;
         }
         // The import of the clusters' accounting finds these runs, in far fewer calls than a query for each.
-        let sql = "UPDATE runs SET due_at = NULL WHERE job > ? AND job <= ? AND ended_at < unixepoch() - 3600";
-        self.execute(sql, [after.0, jobs.last().map_or(0, |last| last.id.0)])?;
+        let sql = "UPDATE runs SET due_at = NULL WHERE job > ?1 AND job <= ?2 AND ended_at < ?3";
+        self.execute(sql, values![after.0, jobs.last().map_or(0, |last| last.id.0), onequeue_clock::wall().as_second() - 3600])?;
         match jobs.last() {
             Some(last) => self.put_bookmark(COUNTED_JOBS, &last.id),
             None => self.remove_bookmark(COUNTED_JOBS),
@@ -157,7 +161,7 @@ impl Transaction<'_> {
             {
                 let sql = "INSERT INTO run_details (run, samples) VALUES (?1, ?2)
                            ON CONFLICT (run) DO UPDATE SET samples = ?2";
-                self.execute(sql, params![id.0, to_json(&measurement.samples)?])?;
+                self.execute(sql, values![id.0, to_packed(&measurement.samples)?])?;
             }
         }
         Ok(())
@@ -180,7 +184,7 @@ impl Transaction<'_> {
                 jobs.extend(self.records.by_native_id(name, &native_id)?);
             }
             let stored =
-                self.records.runs_where("cluster = ? AND native_id = ?", [&cluster, &native_id])?;
+                self.records.runs_where("cluster = ?1 AND native_id = ?2 ORDER BY id", values![&cluster, &native_id])?;
             let mut runs = runs_in(&stored);
             let places = merge::add_records(&mut runs, &records, &jobs, is_new);
             let ids = self.save_runs(&stored, &runs)?;
@@ -188,10 +192,10 @@ impl Transaction<'_> {
                 if let Some(id) = place.and_then(|index| ids.get(index))
                     && !record.steps.is_empty()
                 {
-                    let steps: Vec<_> = record.steps.iter().map(pack).collect();
+                    let steps: Vec<_> = record.steps.iter().map(abbreviate).collect();
                     let sql = "INSERT INTO run_details (run, steps) VALUES (?1, ?2)
-                               ON CONFLICT (run) DO UPDATE SET steps = ?2 WHERE steps IS NOT ?2";
-                    self.execute(sql, params![id.0, to_json(&steps)?])?;
+                               ON CONFLICT (run) DO UPDATE SET steps = ?2 WHERE run_details.steps IS DISTINCT FROM ?2";
+                    self.execute(sql, values![id.0, to_packed(&steps)?])?;
                 }
             }
         }
@@ -200,8 +204,8 @@ impl Transaction<'_> {
 
     /// Says when accounting is next to be asked about a run, or that it is not.
     pub fn set_due(&mut self, id: RunId, at: Option<Timestamp>) -> Result<()> {
-        let values = params![at.map(|at| at.as_second()), id.0];
-        self.execute("UPDATE runs SET due_at = ? WHERE id = ?", values)
+        let second = at.map(|at| at.as_second());
+        self.execute("UPDATE runs SET due_at = ?1 WHERE id = ?2", values![second, id.0])
     }
 
     pub fn update_coverage(
@@ -223,7 +227,7 @@ impl Transaction<'_> {
             let imported = self.records.coverage(cluster)?.imported;
             let is_imported = job.is_some() || imported.is_some_and(|(from, _)| from <= end);
             if is_imported && !(stored.awaits_accounting() && end > awaited_since) {
-                self.execute("DELETE FROM runs WHERE id = ?", [stored.id.0])?;
+                self.execute("DELETE FROM runs WHERE id = ?1", values![stored.id.0])?;
                 self.update_coverage(cluster, |Coverage { expired, .. }| {
                     let (first, last) = expired.unwrap_or((end, end));
                     *expired = Some((first.min(end), last.max(end)));

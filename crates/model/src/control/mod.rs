@@ -178,6 +178,10 @@ pub fn request_if(
     if matches!(action, JobAction::Release | JobAction::Requeue) {
         job.backed_up_at = None;
     }
+    if action == JobAction::Cancel {
+        // The other host may be gone for good, so the job's end is taken from its directory.
+        job.attempts.iter_mut().for_each(|attempt| attempt.queue_host = None);
+    }
     let mut events = vec![EventKind::ControlRequested { action, by: by.to_owned() }.at(now)];
     if action == JobAction::Requeue && state.is_final() && !job.is_adopted() {
         events.extend(start_over(job, now));

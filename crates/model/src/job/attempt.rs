@@ -61,6 +61,8 @@ pub struct Attempt {
     pub may_exit_on_cancel: bool,
     /// The name in the last listing, which a scheduler may have derived from the job's name.
     pub listed_name: Option<String>,
+    /// See [`crate::Listing::queue_host`].
+    pub queue_host: Option<String>,
     /// The job is adopted, or its owner has pointed the output elsewhere, which takes the submission
     /// id out of the listings. Only the native id and the times then identify the attempt.
     pub is_listed_without_submission_id: bool,

@@ -56,6 +56,7 @@ impl Reconciliation<'_> {
                 self.note(EventKind::SubmitFoundInListing { attempt: attempt.label() });
             }
         }
+        attempt.queue_host = row.queue_host.as_deref().map(str::to_owned);
         let requeued = row.restarts > attempt.restarts;
         if !attempt.is_withdrawn() {
             let last_seen = self.wall(self.seen_at(attempt));

@@ -133,11 +133,15 @@ pub struct Key<'a> {
 
 impl<'a> Key<'a> {
     pub fn of(run: &'a Run) -> Self {
+        // A job that no scheduler has accepted can name anything, and PostgreSQL limits a key's size.
+        let short = |name: &'a Option<String>| {
+            name.as_deref().map_or("", |name| &name[..name.floor_char_boundary(500)])
+        };
         Self {
             user: &run.owner.name,
-            account: run.allocation.account.as_deref().unwrap_or_default(),
+            account: short(&run.allocation.account),
             cluster: &run.cluster,
-            partition: run.allocation.partition.as_deref().unwrap_or_default(),
+            partition: short(&run.allocation.partition),
         }
     }
 }

@@ -12,7 +12,7 @@ use hyper::client::conn::http1;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use onequeue_api::{Failure, IDEMPOTENCY_KEY, Status, munge_payload};
+use onequeue_api::{Failure, IDEMPOTENCY_KEY, NOT_FORWARDED, Status, munge_payload};
 use onequeue_config::Paths;
 use onequeue_model::Problem;
 use serde::Serialize;
@@ -154,6 +154,7 @@ impl Client {
     ) -> Result<Response<Bytes>, Problem> {
         let mut tried = 1;
         let deadline = Instant::now() + REPLY_TIMEOUT;
+        let mut passed = 0;
         let mut pause = Duration::from_millis(50);
         let is_change = request.method() != Method::GET;
         let reply = loop {
@@ -170,6 +171,17 @@ impl Client {
                 {
                     sleep(pause).await;
                     pause = RESTART_GRACE.min(pause * 2);
+                }
+                Ok(reply)
+                    if reply.headers().contains_key(NOT_FORWARDED)
+                        && let Some(remote) = self.remote.as_ref().filter(|remote| passed + 1 < remote.count()) =>
+                {
+                    remote.pass_over();
+                    passed += 1;
+                }
+                // An earlier try may have been carried out.
+                Ok(reply) if reply.headers().contains_key(NOT_FORWARDED) && tried > 1 && is_change => {
+                    return Err(outcome_unknown(Problem::from(decode::<Failure>(&reply)?.error)));
                 }
                 Ok(reply) => break reply,
                 Err(NoReply::Broken(_)) if tried < tries => tried += 1,

@@ -1,20 +1,24 @@
 //! `onequeue backup` and `onequeue restore`
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::geteuid;
 use onequeue_config::Paths;
-use onequeue_ledger::{LedgerError, Ownership, backup};
+use nix::unistd::geteuid;
+use onequeue_api::Backup;
+use onequeue_ledger::backup;
+use onequeue_ledger::postgres::Address;
+use onequeue_ledger::transfer::{self, BackupSession};
 use onequeue_model::Problem;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
+use super::ledger;
 use crate::client::Client;
 use crate::error::Error;
-use crate::{site, terminal};
+use crate::client::remote::RemoteDaemon;
+use crate::{daemon, site, terminal};
 
 pub const BACKUP_HELP: &str = "\
 The backup holds every job's script and environment, so only its owner can read it.
@@ -48,78 +52,80 @@ fn temporary_file_for(destination: &Path) -> Result<NamedTempFile, Problem> {
     })
 }
 
-/// Moves the daemon's backup to `destination` by way of a temporary file, so that `destination` is never incomplete.
-fn move_backup(from: &Path, mut temporary: NamedTempFile, destination: &Path) -> io::Result<()> {
-    io::copy(&mut File::open(from)?, &mut temporary)?;
+/// Gives a complete temporary file its name, so that `destination` is never incomplete.
+fn finish(temporary: NamedTempFile, destination: &Path) -> io::Result<()> {
     temporary.as_file().sync_all()?;
     temporary.persist_noclobber(destination)?;
-    File::open(destination.parent().unwrap_or(destination))?.sync_all()?;
-    fs::remove_file(from)
+    File::open(destination.parent().unwrap_or(destination))?.sync_all()
+}
+
+/// Has the daemon write a backup, and moves it to `destination`.
+async fn through_daemon(client: &Client, destination: &Path) -> Result<Backup, Problem> {
+    let mut temporary = temporary_file_for(destination)?;
+    let backup = client.back_up().await?;
+    let mut copy = || io::copy(&mut File::open(&backup.file)?, &mut temporary);
+    let moved = copy().and_then(|_| finish(temporary, destination)).and_then(|()| fs::remove_file(&backup.file));
+    moved.map_err(|error| unwritable(destination, format!("{error}; it is still at {}", backup.file)))?;
+    Ok(Backup { file: destination.display().to_string(), ..backup })
+}
+
+/// Reads the backup straight from PostgreSQL, since the leader may be on another host.
+fn from_database(paths: &Paths, database: &Address, destination: &Path) -> Result<Backup, Problem> {
+    let temporary = temporary_file_for(destination)?;
+    let open = || BackupSession::open(database);
+    let session = match paths.service_user()?.filter(|_| geteuid().is_root()) {
+        Some(name) => site::as_service_user(paths, &name, open)?,
+        None => open(),
+    }?;
+    session.write(temporary.path())?;
+    let taken_at = backup::verify(temporary.path())?.unwrap_or_default();
+    let bytes = finish(temporary, destination).and_then(|()| destination.metadata());
+    let bytes = bytes.map_err(|error| unwritable(destination, error))?.len();
+    // The backup is good even if the ledger can take no note of it.
+    let _ = session.note(taken_at);
+    Ok(Backup { file: destination.display().to_string(), bytes, taken_at })
+}
+
+async fn to_named_file(paths: Paths, destination: &Path) -> Result<Backup, Problem> {
+    let destination = std::path::absolute(destination).map_err(|error| unwritable(destination, error))?;
+    let is_readable = !paths.is_site() || fs::read_dir(&paths.state).is_ok();
+    if RemoteDaemon::from_environment()?.is_some() || !is_readable {
+        let message = "only root, on the daemon's host, can write a site's backup to a named file";
+        return Err(Problem::new(message, "leave out the file name to keep the backup beside the ledger"));
+    }
+    match paths.read_settings().ok().and_then(|settings| settings.ledger) {
+        Some(ledger) => {
+            let database = daemon::database_of(&paths, &ledger)?;
+            ledger::on_own_thread(move || from_database(&paths, &database, &destination)).await?
+        }
+        None => through_daemon(&Client::connect(paths).await?, &destination).await,
+    }
 }
 
 pub async fn backup(paths: Paths, destination: Option<PathBuf>, json: bool) -> Result<u8, Error> {
-    let is_readable = !paths.is_site() || fs::read_dir(&paths.state).is_ok();
-    let client = Client::connect(paths).await?;
-    if destination.is_some() && (client.is_remote() || !is_readable) {
-        let message = "only root, on the daemon's host, can write a site's backup to a named file";
-        return Err(Problem::new(
-            message,
-            "leave out the file name to keep the backup beside the ledger",
-        )
-        .into());
-    }
-    let destination = destination
-        .map(|destination| {
-            std::path::absolute(&destination).map_err(|error| unwritable(&destination, error))
-        })
-        .transpose()?;
-    let temporary = destination.as_deref().map(temporary_file_for).transpose()?;
-    let mut backup = client.back_up().await?;
-    if let Some((destination, temporary)) = destination.zip(temporary) {
-        let not_moved =
-            |error| unwritable(&destination, format!("{error}; it is still at {}", backup.file));
-        move_backup(backup.file.as_ref(), temporary, &destination).map_err(not_moved)?;
-        backup.file = destination.display().to_string();
-    }
+    let backup = match destination {
+        Some(destination) => to_named_file(paths, &destination).await?,
+        None => Client::connect(paths).await?.back_up().await?,
+    };
     if json { terminal::print_json(&backup) } else { terminal::print_line(&backup.file) }?;
     Ok(0)
 }
 
-/// Creates the state directory if needed, and takes its lock so that no daemon can start.
-fn lock_state_directory(paths: &Paths) -> Result<Ownership, Problem> {
-    let unusable = |error: io::Error| {
-        let hint = "run this as the owner of that directory, or on a site as root";
-        Problem::new(format!("this directory cannot be used: {error}"), hint)
-            .at(paths.state.display())
-    };
-    match paths.service_user()?.filter(|_| geteuid().is_root()) {
-        Some(name) => site::make_directories(paths, &name)?,
-        None => DirBuilder::new().recursive(true).mode(0o700).create(&paths.state),
-    }
-    .map_err(unusable)?;
-    let lock = paths.lock();
-    let state = paths.state.metadata().map_err(unusable)?;
-    let ownership = Ownership::take(&lock, &onequeue_exec::host_name()).map_err(|error| {
-        Problem::new(error, "stop the daemon first, and on a site run this as root")
-            .at(lock.display())
-    })?;
-    chown(&lock, Some(state.uid()), None).map_err(unusable)?;
-    Ok(ownership)
-}
-
-pub fn restore(paths: &Paths, file: &Path, json: bool) -> Result<u8, Error> {
+pub async fn restore(paths: &Paths, file: &Path, json: bool) -> Result<u8, Error> {
     let not_restorable = |why: &dyn std::fmt::Display| {
         let hint = "name a file that 'onequeue backup' has made; nothing was changed";
         Problem::new(format!("this cannot be restored: {why}"), hint).at(file.display())
     };
-    File::open(file).map_err(|error| not_restorable(&error))?;
+    let mut source = File::open(file).map_err(|error| not_restorable(&error))?;
     let taken_at = backup::verify(file).map_err(|error| not_restorable(&error))?;
     let taken_at =
         taken_at.ok_or_else(|| not_restorable(&"it is a plain copy of a ledger, not a backup"))?;
-    let _ownership = lock_state_directory(paths)?;
-    let ledger = paths.ledger();
-    let at_ledger = |error: LedgerError| Problem::from(error).at(ledger.display());
-    let replaced = backup::put_back(file, &ledger).map_err(at_ledger)?;
+    let first_id = paths.read_settings()?.first_job_id.get().into();
+    let replaced = ledger::without_daemon(paths, move |ledger, database| match database {
+        Some(database) => transfer::put_back(&mut source, &database, ledger, first_id),
+        None => backup::put_back(&mut source, ledger),
+    });
+    let replaced = replaced.await?;
     if json {
         return terminal::print_json(&json!({ "taken_at": taken_at, "replaced": replaced }))
             .map(|()| 0);

@@ -9,6 +9,7 @@ pub mod demo;
 pub mod doctor;
 pub mod identities;
 pub mod jobs;
+pub mod ledger;
 pub mod login;
 pub mod logs;
 pub mod manual;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use onequeue_api::Status;
 use onequeue_config::Paths;
-use onequeue_ledger::Ownership;
+use onequeue_failover::shared_home;
 use onequeue_model::Problem;
 use tokio::time::{Instant, sleep};
 
@@ -19,8 +19,17 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 /// unlocked, so that the next command can start a daemon.
 async fn stop_personal_daemon(paths: &Paths) -> Result<bool, Problem> {
     let deadline = Instant::now() + STOP_TIMEOUT;
+    if let Some(link) = autostart::try_other_host(paths).await? {
+        let host = shared_home::other_owner(paths);
+        // The daemon's end shows in the state directory, whether or not its answer arrives.
+        let _ = client::exchange(link, client::request("stop", Some(&()), None)?).await;
+        while host.is_some() && shared_home::other_owner(paths) == host && Instant::now() < deadline {
+            sleep(Duration::from_millis(50)).await;
+        }
+        return Ok(true);
+    }
     let mut stopped = None;
-    while let Some(holder) = Ownership::holder(&paths.lock()).filter(|holder| {
+    while let Some(holder) = autostart::local_daemon(paths).filter(|holder| {
         stopped.is_none_or(|stopped_pid| holder.pid.is_none_or(|pid| pid == stopped_pid))
     }) {
         if stopped.is_none()
@@ -45,11 +54,10 @@ async fn stop_site_daemon(paths: Paths, is_remote: bool) -> Result<bool, Problem
     if !is_remote && autostart::try_connect(&paths).await?.is_none() {
         return Ok(false);
     }
-    let lock = paths.lock();
     let deadline = Instant::now() + STOP_TIMEOUT;
-    let pid = Client::connect(paths).await?.stop().await?.pid;
+    let pid = Client::unchecked(paths.clone())?.stop().await?.pid;
     while Instant::now() < deadline
-        && Ownership::holder(&lock)
+        && autostart::local_daemon(&paths)
             .is_some_and(|holder| holder.pid.is_none_or(|holder_pid| holder_pid == pid))
     {
         sleep(Duration::from_millis(5)).await;

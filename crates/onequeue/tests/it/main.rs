@@ -4,6 +4,7 @@
 mod browser;
 mod clients;
 mod conformance;
+mod failover;
 mod local;
 mod pbs;
 mod sge;

@@ -3,7 +3,7 @@
 use askama::Template;
 use axum::http::StatusCode;
 use onequeue_broker::query::JobPage;
-use onequeue_model::job_index::{Kind, Search, Sort};
+use onequeue_model::job_search::{Kind, MAX_SKIP, Search, Sort};
 use onequeue_model::{JobId, Problem, State};
 use onequeue_server::extract::TryQuery;
 use onequeue_server::reply::ApiError;
@@ -14,6 +14,9 @@ use crate::page::{BaseContext, PageResult, render};
 use crate::text;
 
 const ROWS: usize = 50;
+/// Counting all matches would read every one of them.
+const COUNTED_AHEAD: usize = 39 * ROWS;
+const LAST_PAGE: usize = MAX_SKIP / ROWS;
 /// The value of `user` that selects all users. No user can have this name.
 const EVERYBODY: &str = "*";
 const KINDS: [(&str, &str, Kind); 6] = [
@@ -61,6 +64,11 @@ impl ListQuery {
             || self.array.is_some()
     }
 
+    /// Whether the list has only the viewer's own jobs.
+    pub fn is_own(&self) -> bool {
+        self.user.is_empty() && self.array.is_none()
+    }
+
     /// True if the list can include an array without including all of that array's unfinished
     /// tasks.
     pub fn narrows_arrays(&self) -> bool {
@@ -91,7 +99,7 @@ impl ListQuery {
         take: usize,
     ) -> Result<JobPage, ApiError> {
         let search = Search {
-            uid: (self.user.is_empty() && self.array.is_none()).then(|| context.caller.owner().uid),
+            uid: self.is_own().then(|| context.caller.owner().uid),
             user: Some(self.user.clone()).filter(|user| !user.is_empty() && user != EVERYBODY),
             kind: self.kind()?,
             text: self.q.clone(),
@@ -100,6 +108,7 @@ impl ListQuery {
             ascending: self.ascending,
             skip,
             take,
+            count_ahead: COUNTED_AHEAD,
             ..Search::default()
         };
         let clusters = Some(self.cluster.as_str()).filter(|list| !list.is_empty());
@@ -133,6 +142,11 @@ impl JobsPage {
         ListQuery { sort, ascending, page: None, ..self.query.clone() }.url()
     }
 
+    fn total(&self) -> String {
+        let more = if self.found.has_more { "more than " } else { "" };
+        format!("{more}{}", text::number(self.found.total))
+    }
+
     fn rows(&self) -> String {
         let before = (self.page - 1) * ROWS;
         format!("{}–{}", text::number(before + 1), text::number(before + self.found.jobs.len()))
@@ -143,9 +157,9 @@ pub(crate) async fn list(context: RequestContext, query: TryQuery<ListQuery>) ->
     let query = query?.0;
     let find_page =
         async |page: usize| query.find(&context, (page - 1).saturating_mul(ROWS), ROWS).await;
-    let mut page = query.page.unwrap_or(1).max(1);
+    let mut page = query.page.unwrap_or(1).clamp(1, LAST_PAGE);
     let mut found = find_page(page).await?;
-    let pages = found.total.div_ceil(ROWS).max(1);
+    let pages = found.total.div_ceil(ROWS).clamp(1, LAST_PAGE);
     if page > pages {
         (page, found) = (pages, find_page(pages).await?);
     }

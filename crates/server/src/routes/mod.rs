@@ -116,7 +116,7 @@ pub fn api() -> Router<Service> {
         .route("/api/v1/openapi.json", get(async || Json(ApiDescription::openapi())))
 }
 
-pub(crate) fn router(service: &Service, portal: Arc<dyn PortalLinks>) -> Router {
+pub fn router(service: &Service, portal: Arc<dyn PortalLinks>) -> Router {
     api()
         .layer(Extension(portal))
         .fallback(no_route)

@@ -115,7 +115,7 @@ impl Installation {
     pub fn restore(&self, is_plain_copy: bool) -> Result<(), LedgerError> {
         match is_plain_copy {
             true => drop(fs::copy(self.backup_file(), self.paths.ledger())?),
-            false => drop(backup::put_back(&self.backup_file(), &self.paths.ledger())?),
+            false => drop(backup::put_back(&mut fs::File::open(self.backup_file())?, &self.paths.ledger())?),
         }
         Ok(())
     }
@@ -145,6 +145,7 @@ impl Installation {
             job_files: Arc::new(files::Hosts(Arc::clone(link))),
             runners: Arc::new(Runners::new(None, paths.connections())),
             random_id: Arc::new(move || SubmissionId::from_random(rng.lock().u128(..))),
+            shared_ledger: tokio::sync::watch::channel(Default::default()).1,
             paths,
         };
         async move {

@@ -40,7 +40,7 @@ fn restore_runs_nothing_twice_and_reissues_no_id() {
 
 #[test]
 fn job_that_the_backup_does_not_know_is_adopted_under_its_name() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     home.ok("onequeue backup saved");
     home.submit("-J later job.sh");
     home.until_runs(1);
@@ -50,7 +50,7 @@ fn job_that_the_backup_does_not_know_is_adopted_under_its_name() {
 
 #[test]
 fn backup_that_is_copied_back_by_hand_is_recognized_as_a_backup() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     home.ok("onequeue clusters drain local");
     let id = home.submit("job.sh");
     let backup = home.json("onequeue backup --json");
@@ -62,7 +62,7 @@ fn backup_that_is_copied_back_by_hand_is_recognized_as_a_backup() {
 
 #[test]
 fn file_that_is_not_a_valid_backup_is_refused_and_changes_nothing() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     home.submit("-H job.sh");
     home.ok("onequeue backup saved");
     home.sh("onequeue backup saved").refused(&["saved", "taken"]);
@@ -82,7 +82,7 @@ fn file_that_is_not_a_valid_backup_is_refused_and_changes_nothing() {
 
 #[test]
 fn second_restore_of_one_backup_reissues_no_id_and_a_held_array_says_that_it_may_have_run() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     let held = home.submit("-H -a 1-2 job.sh");
     home.ok("onequeue backup saved");
     let [first, second] = [(); 2].map(|()| {
@@ -95,7 +95,7 @@ fn second_restore_of_one_backup_reissues_no_id_and_a_held_array_says_that_it_may
 
 #[test]
 fn job_that_was_requeued_after_the_backup_does_not_end_with_its_first_run() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     let id = home.submit("job.sh");
     home.until_state(&id, "running");
     home.until_runs(1);
@@ -108,7 +108,7 @@ fn job_that_was_requeued_after_the_backup_does_not_end_with_its_first_run() {
 
 #[test]
 fn backup_from_before_the_first_job_reissues_no_id() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     home.ok("onequeue backup saved");
     let ids = [(); 3].map(|()| {
         let id = home.submit("-H job.sh").parse::<u64>().unwrap();
@@ -140,7 +140,7 @@ fn race_that_an_unrecorded_attempt_has_won_or_that_is_cleaned_up_is_held_and_not
 
 #[test]
 fn plain_copy_of_the_ledger_that_is_put_back_runs_nothing_twice_and_reissues_no_id() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     home.ok("onequeue clusters drain local");
     let id = home.submit("--wrap 'echo >>ran'");
     home.ok("onequeue stop && cp oq/ledger.db copy && onequeue clusters resume local");

@@ -117,7 +117,7 @@ fn retention_removes_finished_jobs_only_and_their_ids_are_not_given_again() {
 
 #[test]
 fn ledger_that_cannot_be_used_is_named_and_left_alone() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     let id = home.submit("-H job.sh");
     home.ok("onequeue stop && cp oq/ledger.db sound");
     // Bytes 60 to 63 of an SQLite file are its user version.
@@ -144,7 +144,7 @@ print(*sqlite3.connect("oq/ledger.db").execute(query).fetchone())
 
 #[test]
 fn ledger_is_written_no_more_once_damage_is_found_in_its_history() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     let id = home.submit("-H --wrap true");
     let held = home.submit("-H --wrap true");
     home.ok(&format!("onequeue cancel {id}"));

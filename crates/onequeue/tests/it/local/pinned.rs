@@ -18,7 +18,7 @@ const PINNED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/local/pinned
 
 #[test]
 fn openapi_description_is_the_committed_one() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     home.ok("onequeue clusters");
     let served = home.json("curl -sS --unix-socket oq/onequeue.sock http://x/api/v1/openapi.json");
     expect_file![format!("{ROOT}/docs/openapi.json")].assert_eq(&format!("{served:#}\n"));
@@ -41,7 +41,7 @@ fn reference_is_the_help_of_every_command() {
     let mut page = "# Reference\n\nEach command's `--help`. A test makes this page, and \
         [the API's description](../openapi.json).\n"
         .to_owned();
-    describe(&Home::new(), "onequeue", &mut page);
+    describe(&Home::on_sqlite(), "onequeue", &mut page);
     expect_file![format!("{ROOT}/docs/users/reference.md")].assert_eq(&page);
 }
 
@@ -66,7 +66,7 @@ fn shape(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
 /// The other commands print what the API answers.
 #[test]
 fn json_that_commands_make_themselves_keeps_its_shape() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     let mut lines = BTreeSet::new();
     home.write("a.conf", TIERS);
     home.write("b.conf", TIERS);
@@ -105,8 +105,9 @@ fn committed_ledger_opens_with_a_job_in_every_state_and_its_launch() {
     assert_has(&home.ok("onequeue clusters && onequeue tokens"), &["new disks", "laptop"]);
 
     home.ok("onequeue stop");
-    let ledger = Ledger::open(format!("{}/oq/ledger.db", home.dir()).as_ref(), 1).unwrap();
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let ledger = runtime.block_on(Ledger::open(format!("{}/oq/ledger.db", home.dir()).as_ref(), 1)).unwrap();
     let launch = ledger.read(|records| records.launch::<Launch>(JobId(100_002_016)));
-    let launch = tokio::runtime::Runtime::new().unwrap().block_on(launch).unwrap().unwrap();
+    let launch = runtime.block_on(launch).unwrap().unwrap();
     assert_eq!(launch.values["note"], "kept");
 }

@@ -10,6 +10,7 @@ use nix::unistd::{Pid, User};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::postgres::Database;
 use super::{JOB, assert_has, until};
 
 const UNFINISHED: [&str; 5] = ["pending", "held", "running", "suspended", "ending"];
@@ -20,6 +21,8 @@ pub struct Home {
     dir: TempDir,
     bin: PathBuf,
     user: Option<User>,
+    /// The ledger is here if the tests are run with `TEST_LEDGER=postgres`.
+    database: Option<Database>,
 }
 
 #[derive(Debug)]
@@ -52,11 +55,24 @@ impl Home {
         Self::at(TempDir::new().unwrap(), bin, None)
     }
 
+    /// For a test of the ledger's file.
+    pub fn on_sqlite() -> Self {
+        let mut home = Self::new();
+        home.use_sqlite();
+        home
+    }
+
+    pub fn use_sqlite(&mut self) {
+        self.database = None;
+        self.settings("");
+    }
+
     pub fn at(dir: TempDir, bin: &Path, user: Option<User>) -> Self {
         if let Some(user) = &user {
             nix::unistd::chown(dir.path(), Some(user.uid), Some(user.gid)).unwrap();
         }
-        let home = Self { dir, bin: bin.to_owned(), user };
+        let database = std::env::var("TEST_LEDGER").is_ok_and(|store| store == "postgres").then(Database::new);
+        let home = Self { dir, bin: bin.to_owned(), user, database };
         home.write("job.sh", JOB);
         home.settings("");
         home
@@ -117,8 +133,10 @@ impl Home {
     /// Writes `onequeue.yml`. The waits for the scheduler and for Ruby are long, so that a busy
     /// machine changes no result. A key in `more` overrides these defaults.
     pub fn settings(&self, more: &str) {
+        let database = self.database.as_ref().filter(|_| !more.contains("ledger:"));
+        let ledger = database.map_or(String::new(), |database| database.settings() + "\n");
         let usual = "poll_seconds: 1\nconfirm_seconds: 30\napps: {render_seconds: 60}";
-        self.write("oq/onequeue.yml", format!("{usual}\n{more}\n"));
+        self.write("oq/onequeue.yml", format!("{usual}\n{more}\n{ledger}"));
     }
 
     /// Writes a cluster file. `job` is the content of its `job` section.
@@ -237,7 +255,7 @@ impl Home {
     }
 
     pub fn daemon(&self) -> Option<Pid> {
-        let holder = onequeue_ledger::Ownership::holder(&self.dir.path().join("oq/daemon.lock"))?;
+        let holder = onequeue_ledger::Ownership::holder(&self.dir.path().join("oq/daemon.lock"), &onequeue_exec::host_name())?;
         Some(Pid::from_raw(holder.pid?.try_into().unwrap()))
     }
 

@@ -4,24 +4,35 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use rusqlite::Connection;
+use rusqlite::{Connection, Transaction};
 use rusqlite::config::DbConfig;
 use rusqlite_migration::{Error, M, Migrations};
 
+use super::upgrade;
 use crate::LedgerError;
 
+/// The format that this version writes, in SQLite and in PostgreSQL.
+pub(crate) const FORMAT: usize = 10;
+
 /// This list only ever grows, since a released ledger must open in every later version.
-const MIGRATIONS: &[M<'_>] = &[
-    M::up(include_str!("../migrations/1-initial.sql")),
-    M::up(include_str!("../migrations/2-passes.sql")),
-    M::up(include_str!("../migrations/3-chronicles.sql")),
-    M::up(include_str!("../migrations/4-portal.sql")),
-    M::up(include_str!("../migrations/5-apps.sql")),
-    M::up(include_str!("../migrations/6-identities.sql")),
-    M::up(include_str!("../migrations/7-numbers.sql")),
-    M::up(include_str!("../migrations/8-outbox.sql")),
-    M::up(include_str!("../migrations/9-usage.sql")),
-];
+fn migrations() -> [M<'static>; FORMAT] {
+    [
+        M::up(include_str!("../../migrations/sqlite/1-initial.sql")),
+        M::up(include_str!("../../migrations/sqlite/2-passes.sql")),
+        M::up(include_str!("../../migrations/sqlite/3-chronicles.sql")),
+        M::up(include_str!("../../migrations/sqlite/4-portal.sql")),
+        M::up(include_str!("../../migrations/sqlite/5-apps.sql")),
+        M::up(include_str!("../../migrations/sqlite/6-identities.sql")),
+        M::up(include_str!("../../migrations/sqlite/7-numbers.sql")),
+        M::up(include_str!("../../migrations/sqlite/8-outbox.sql")),
+        M::up(include_str!("../../migrations/sqlite/9-usage.sql")),
+        M::up_with_hook(include_str!("../../migrations/sqlite/10-packing.sql"), |transaction: &Transaction<'_>| {
+            // A hook has no other way to pass its own error on.
+            let wrap = |error: LedgerError| rusqlite::Error::ToSqlConversionFailure(error.into());
+            Ok(upgrade::pack_records(transaction).map_err(wrap)?)
+        }),
+    ]
+}
 
 /// A ledger holds scripts and environments. SQLite gives its journal the same mode.
 pub(crate) fn create_private(path: &Path) -> std::io::Result<File> {
@@ -31,7 +42,7 @@ pub(crate) fn create_private(path: &Path) -> std::io::Result<File> {
 pub(crate) fn check_version(connection: &Connection) -> Result<(), LedgerError> {
     match connection.pragma_query_value(None, "user_version", |row| row.get::<_, usize>(0))? {
         0 => Err(LedgerError::Damaged("it is empty, or not Onequeue's".to_owned())),
-        version if version > MIGRATIONS.len() => Err(LedgerError::TooNew),
+        version if version > FORMAT => Err(LedgerError::TooNew),
         _ => Ok(()),
     }
 }
@@ -60,12 +71,15 @@ pub(crate) fn open(path: &Path) -> Result<Connection, LedgerError> {
     )?;
     // Without this, SQLite plans a statement again each time that it gets other values.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    connection.set_prepared_statement_cache_capacity(96);
+    connection.set_prepared_statement_cache_capacity(160);
     migrate(&mut connection).map(|()| connection)
 }
 
-fn migrate(connection: &mut Connection) -> Result<(), LedgerError> {
-    Migrations::from_slice(MIGRATIONS).to_latest(connection).map_err(|error| match error {
+pub(crate) fn migrate(connection: &mut Connection) -> Result<(), LedgerError> {
+    Migrations::from_iter(migrations()).to_latest(connection).map_err(|error| match error {
+        Error::RusqliteError { err: rusqlite::Error::ToSqlConversionFailure(error), .. } => {
+            error.downcast().map_or_else(|other| LedgerError::Io(other.to_string()), |own| *own)
+        }
         Error::RusqliteError { err, .. } => err.into(),
         other => LedgerError::Damaged(other.to_string()),
     })

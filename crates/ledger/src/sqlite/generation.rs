@@ -28,6 +28,7 @@ pub(crate) fn advance(connection: &Connection) -> Result<()> {
 
 /// The file beside the ledger that repeats the count. On a full disk the file may be missing, and
 /// the ledger works without it.
+#[derive(Default)]
 pub(crate) struct GenerationFile(Option<File>);
 
 impl GenerationFile {

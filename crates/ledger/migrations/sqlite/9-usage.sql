@@ -1,4 +1,4 @@
--- Each run that has ended, with what it used. `body` is the run as JSON, and the other columns repeat
+-- Each run that has ended, with what it used. `body` is the run as packed JSON, and the other columns repeat
 -- what queries need of it. `job` is null for a job that only a scheduler's accounting knows.
 CREATE TABLE runs (
     id           INTEGER PRIMARY KEY,
@@ -12,7 +12,7 @@ CREATE TABLE runs (
     idle_seconds INTEGER NOT NULL,
     -- When to ask the cluster's accounting about the run.
     due_at       INTEGER,
-    body         TEXT NOT NULL
+    body         BLOB NOT NULL
 ) STRICT;
 CREATE INDEX runs_by_job ON runs (job) WHERE job IS NOT NULL;
 CREATE INDEX runs_by_native_id ON runs (cluster, native_id);
@@ -21,11 +21,11 @@ CREATE INDEX runs_imported ON runs (ended_at, user) WHERE job IS NULL;
 CREATE INDEX runs_by_waste ON runs (idle_seconds, ended_at, user) WHERE idle_seconds >= 10;
 CREATE INDEX runs_due ON runs (cluster, due_at) WHERE due_at IS NOT NULL;
 
--- A run's steps and samples, as JSON. They are apart from the runs so that no report loads them.
+-- A run's steps and samples, as packed JSON. They are apart from the runs so that no report loads them.
 CREATE TABLE run_details (
     run     INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
-    steps   TEXT,
-    samples TEXT
+    steps   BLOB,
+    samples BLOB
 ) STRICT;
 
 -- The sums over the runs of each day and each month, which outlive the runs. `span` is 20261231 for a
