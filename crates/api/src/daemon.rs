@@ -38,10 +38,18 @@ impl Role {
 /// Says in one line which daemon leads, and what the others do. Returns `None` if there are none.
 pub fn describe_daemons(daemons: &[Daemon]) -> Option<String> {
     let of_role = |role: Role| {
-        let hosts: Vec<&str> =
-            daemons.iter().filter(|daemon| daemon.role == role).map(|daemon| &*daemon.host).collect();
+        let hosts: Vec<&str> = daemons
+            .iter()
+            .filter(|daemon| daemon.role == role)
+            .map(|daemon| &*daemon.host)
+            .collect();
         let none = (role == Role::Standby).then(|| "no standby".to_owned());
-        if hosts.is_empty() { none } else { Some(format!("{}: {}", role.as_str(), hosts.join(", "))) }
+        if hosts.is_empty() {
+            none
+        } else {
+            Some(format!("{}: {}", role.as_str(), hosts.join(", ")))
+        }
     };
-    (!daemons.is_empty()).then(|| Role::ALL.into_iter().filter_map(of_role).collect::<Vec<_>>().join("; "))
+    (!daemons.is_empty())
+        .then(|| Role::ALL.into_iter().filter_map(of_role).collect::<Vec<_>>().join("; "))
 }

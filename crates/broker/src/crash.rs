@@ -5,7 +5,9 @@ use nix::sys::signal::{Signal, raise};
 /// Dies as by `kill -9` if `ONEQUEUE_CRASH_AT` names this step, and stops as by `kill -STOP` if
 /// `ONEQUEUE_FREEZE_AT` does.
 pub fn point(step: &str) {
-    for (variable, signal) in [("ONEQUEUE_CRASH_AT", Signal::SIGKILL), ("ONEQUEUE_FREEZE_AT", Signal::SIGSTOP)] {
+    for (variable, signal) in
+        [("ONEQUEUE_CRASH_AT", Signal::SIGKILL), ("ONEQUEUE_FREEZE_AT", Signal::SIGSTOP)]
+    {
         if cfg!(debug_assertions) && std::env::var(variable).is_ok_and(|at| at == step) {
             let _ = raise(signal);
         }

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use onequeue_adapters::{AdapterFactory, Registry};
 use onequeue_api::Daemon;
-use onequeue_clock::Lease;
-use onequeue_ledger::postgres::Replication;
-use tokio::sync::watch;
 use onequeue_auth::{LocalUser, Users};
+use onequeue_clock::Lease;
 use onequeue_config::{Config, Paths, Sources};
 use onequeue_exec::{Launcher, Runners};
 use onequeue_ledger::Ledger;
+use onequeue_ledger::postgres::Replication;
 use onequeue_model::{Problem, SubmissionId};
 use onequeue_spool::JobFilesFactory;
+use tokio::sync::watch;
 
 pub struct Environment {
     pub paths: Paths,
@@ -70,7 +70,11 @@ impl ConfigFiles for Paths {
 impl Environment {
     /// Uses this host's files, users and commands. With a launcher, the broker serves all the users
     /// of a site.
-    pub fn of_this_host(paths: Paths, launcher: Option<Launcher>, tenure: Tenure) -> Result<Self, Problem> {
+    pub fn of_this_host(
+        paths: Paths,
+        launcher: Option<Launcher>,
+        tenure: Tenure,
+    ) -> Result<Self, Problem> {
         let Tenure { ledger, lease, shared_ledger } = tenure;
         let is_multi_user = launcher.is_some();
         let sources = Sources::read(&paths, None);

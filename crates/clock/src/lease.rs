@@ -44,7 +44,8 @@ impl Lease {
     /// until then the caller must neither act nor answer.
     pub async fn held(&self) {
         if !self.is_held() {
-            let _ = self.0.subscribe().wait_for(|end| end.is_some_and(|end| since_boot() < end)).await;
+            let _ =
+                self.0.subscribe().wait_for(|end| end.is_some_and(|end| since_boot() < end)).await;
         }
     }
 

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::Path;
 
 use onequeue_api::{Finding, Role, describe_daemons};
-use onequeue_broker::env::SharedLedger;
 use onequeue_broker::clusters::{SiteSnapshot, federation, unknown_cluster};
+use onequeue_broker::env::SharedLedger;
 use onequeue_config::Portal;
 use onequeue_doctor::Code;
 use onequeue_model::Problem;
@@ -38,11 +38,20 @@ fn shared_ledger_findings(SharedLedger { daemons, replication }: &SharedLedger) 
     let hint = "a standby takes over when the leader stops or falls silent";
     let mut findings = vec![Code::LEADER.finding("the daemons", roles, hint)];
     for daemon in daemons.iter().filter(|daemon| daemon.role == Role::Silent) {
-        let hint = "start it, or see its log; a daemon that stays away leaves the list after 7 days";
-        findings.push(Code::STANDBY_SILENT.finding(&daemon.host, "its daemon cannot take over, since it is silent", hint));
+        let hint =
+            "start it, or see its log; a daemon that stays away leaves the list after 7 days";
+        findings.push(Code::STANDBY_SILENT.finding(
+            &daemon.host,
+            "its daemon cannot take over, since it is silent",
+            hint,
+        ));
     }
     let risks = [
-        (!replication.has_fsync, "PostgreSQL does not sync its commits, so a crash of its host can lose jobs", "set 'fsync = on'"),
+        (
+            !replication.has_fsync,
+            "PostgreSQL does not sync its commits, so a crash of its host can lose jobs",
+            "set 'fsync = on'",
+        ),
         (
             replication.has_replica && !replication.is_synchronous,
             "PostgreSQL does not wait for its replicas, so a failover can lose the newest jobs",
@@ -50,7 +59,9 @@ fn shared_ledger_findings(SharedLedger { daemons, replication }: &SharedLedger) 
         ),
     ];
     let risks = risks.into_iter().filter(|(applies, ..)| *applies);
-    findings.extend(risks.map(|(_, message, hint)| Code::COMMITS_AT_RISK.finding("the ledger", message, hint)));
+    findings.extend(
+        risks.map(|(_, message, hint)| Code::COMMITS_AT_RISK.finding("the ledger", message, hint)),
+    );
     findings
 }
 

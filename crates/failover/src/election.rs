@@ -76,7 +76,8 @@ struct Elector {
 impl Elector {
     fn publish(&mut self, roll: &Roll) {
         let leads = |id: &str| roll.leader.as_ref().filter(|leader| leader.daemon == id);
-        let mut view = View { leader: None, trouble: roll.obstacle.clone(), ..self.view.borrow().clone() };
+        let mut view =
+            View { leader: None, trouble: roll.obstacle.clone(), ..self.view.borrow().clone() };
         let (mut daemons, mut trusted) = (Vec::new(), Vec::new());
         for daemon in &roll.daemons {
             let Ok(card) = serde_json::from_str::<Card>(&daemon.card) else { continue };
@@ -85,13 +86,30 @@ impl Elector {
                 None if daemon.silent_for > TAKEOVER => Role::Silent,
                 None => Role::Standby,
             };
-            daemons.push(Daemon { host: card.host.clone(), pid: card.pid, version: card.version.clone(), role });
+            daemons.push(Daemon {
+                host: card.host.clone(),
+                pid: card.pid,
+                version: card.version.clone(),
+                role,
+            });
             trusted.push(card.certificate.clone());
             if let Some(epoch) = leads(&daemon.id).map(|leader| leader.epoch) {
-                let known = self.view.borrow().leader.clone().filter(|known| (known.epoch, &known.card) == (epoch, &card));
+                let known = self
+                    .view
+                    .borrow()
+                    .leader
+                    .clone()
+                    .filter(|known| (known.epoch, &known.card) == (epoch, &card));
                 view.leader = known.or_else(|| {
-                    let dialer = Dialer::new(&self.credentials, &card.certificate, card.addresses.clone()).ok()?;
-                    tracing::info!(host = card.host, pid = card.pid, epoch, "the leader has changed");
+                    let dialer =
+                        Dialer::new(&self.credentials, &card.certificate, card.addresses.clone())
+                            .ok()?;
+                    tracing::info!(
+                        host = card.host,
+                        pid = card.pid,
+                        epoch,
+                        "the leader has changed"
+                    );
                     Some(Arc::new(Leader { host: card.host.clone(), dialer, epoch, card }))
                 });
             }
@@ -113,7 +131,8 @@ impl Elector {
                 Some(trouble) => tracing::error!("{trouble}"),
                 None => tracing::info!("the ledger's database can be used again"),
             }
-            let is_same = view.leader.as_ref().map(Arc::as_ptr) == new.leader.as_ref().map(Arc::as_ptr)
+            let is_same = view.leader.as_ref().map(Arc::as_ptr)
+                == new.leader.as_ref().map(Arc::as_ptr)
                 && view.trouble == new.trouble;
             *view = new;
             !is_same
@@ -129,14 +148,17 @@ impl Elector {
                 tracing::warn!("{}", LedgerError::Deposed);
                 term.lease.end();
             } else if roll.has_gap && was_open {
-                tracing::error!("the ledger's database has lost commits, so it is treated as a restored backup");
+                tracing::error!(
+                    "the ledger's database has lost commits, so it is treated as a restored backup"
+                );
                 term.lease.end();
             }
             term.lease.renew(began + LEASE);
         } else if roll.obstacle.is_some() {
             self.election.resign().await?;
         } else if self.watch.may_take_over(roll.leader.as_ref(), &self.id, since_boot())
-            && let Some(term) = self.election.take_over(roll.leader.as_ref(), Lease::until(began + LEASE)).await?
+            && let Some(term) =
+                self.election.take_over(roll.leader.as_ref(), Lease::until(began + LEASE)).await?
         {
             roll = self.election.heartbeat().await?;
             self.publish(&roll);
@@ -150,7 +172,8 @@ impl Elector {
         let silent = |_| Err(LedgerError::Disconnected("it has stopped answering".to_owned()));
         loop {
             let next = Instant::now() + HEARTBEAT;
-            let mut beaten = timeout(CONNECT_TIMEOUT, self.election.connect()).await.unwrap_or_else(silent);
+            let mut beaten =
+                timeout(CONNECT_TIMEOUT, self.election.connect()).await.unwrap_or_else(silent);
             if beaten.is_ok() {
                 beaten = timeout(LEASE, self.beat()).await.unwrap_or_else(silent);
             }
@@ -187,7 +210,12 @@ impl Candidate {
             certificate: credentials.certificate.clone(),
         };
         let mut elector = Elector {
-            election: Election::new(database, id.clone(), serde_json::to_string(&card)?, &paths.last_commit()),
+            election: Election::new(
+                database,
+                id.clone(),
+                serde_json::to_string(&card)?,
+                &paths.last_commit(),
+            ),
             id,
             credentials,
             watch: Watch::default(),

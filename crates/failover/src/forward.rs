@@ -41,7 +41,9 @@ pub(crate) struct Route {
 
 /// Returns once another daemon leads, or none does.
 async fn replaced(mut view: watch::Receiver<View>, leader: Arc<Leader>) {
-    let _ = view.wait_for(|view| view.leader.as_ref().is_none_or(|now| !Arc::ptr_eq(now, &leader))).await;
+    let _ = view
+        .wait_for(|view| view.leader.as_ref().is_none_or(|now| !Arc::ptr_eq(now, &leader)))
+        .await;
 }
 
 impl Route {
@@ -52,15 +54,21 @@ impl Route {
     /// Notes a failure, and returns how long the outage has lasted.
     fn note_failure(&self) -> Duration {
         let (mut outage, now) = (self.outage.lock(), Instant::now());
-        let first = outage.filter(|(_, last)| now - *last < OUTAGE_GAP).map_or(now, |(first, _)| first);
+        let first =
+            outage.filter(|(_, last)| now - *last < OUTAGE_GAP).map_or(now, |(first, _)| first);
         *outage = Some((first, now));
         now - first
     }
 
-    async fn connect_to(&self, leader: Arc<Leader>, greeting: &Greeting) -> Result<Upstream, DialError> {
+    async fn connect_to(
+        &self,
+        leader: Arc<Leader>,
+        greeting: &Greeting,
+    ) -> Result<Upstream, DialError> {
         let link = leader.dialer.dial(greeting).await?;
-        let (sender, connection) =
-            handshake(TokioIo::new(link)).await.map_err(|error| DialError::Unreached(error.to_string()))?;
+        let (sender, connection) = handshake(TokioIo::new(link))
+            .await
+            .map_err(|error| DialError::Unreached(error.to_string()))?;
         // A leader that is frozen or cut off closes nothing by itself.
         let replaced = replaced(self.view.clone(), Arc::clone(&leader));
         tokio::spawn(async move {
@@ -95,7 +103,8 @@ impl Route {
                     }
                 }
             }
-            let may_pass = matches!(trouble, None | Some(LedgerError::Disconnected(_) | LedgerError::TooNew));
+            let may_pass =
+                matches!(trouble, None | Some(LedgerError::Disconnected(_) | LedgerError::TooNew));
             if self.note_failure() > PATIENCE || !may_pass {
                 return Err(trouble.map_or(problem, Problem::from));
             }
@@ -137,7 +146,9 @@ impl Forwarder {
             if upstream.sender.ready().await.is_ok() {
                 match upstream.sender.try_send_request(request).await {
                     Ok(response) => break (response, upstream),
-                    Err(mut error) => request = error.take_message().ok_or_else(|| error.into_error())?,
+                    Err(mut error) => {
+                        request = error.take_message().ok_or_else(|| error.into_error())?
+                    }
                 }
             }
         };

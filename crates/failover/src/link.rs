@@ -21,7 +21,9 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName};
+use tokio_rustls::rustls::pki_types::{
+    CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName,
+};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector, client};
@@ -52,7 +54,8 @@ fn trusting<'a>(certificates: impl IntoIterator<Item = &'a str>) -> RootCertStor
 
 impl Credentials {
     pub fn new() -> io::Result<Self> {
-        let made = rcgen::generate_simple_self_signed([NAME.to_owned()]).map_err(io::Error::other)?;
+        let made =
+            rcgen::generate_simple_self_signed([NAME.to_owned()]).map_err(io::Error::other)?;
         Ok(Self {
             certificate: BASE64_STANDARD.encode(made.cert.der()),
             key: BASE64_STANDARD.encode(made.signing_key.serialize_der()),
@@ -64,14 +67,22 @@ impl Credentials {
     }
 
     /// Admits only the holders of these certificates' keys.
-    pub fn acceptor<'a>(&self, trusted: impl IntoIterator<Item = &'a str>) -> io::Result<TlsAcceptor> {
+    pub fn acceptor<'a>(
+        &self,
+        trusted: impl IntoIterator<Item = &'a str>,
+    ) -> io::Result<TlsAcceptor> {
         let provider = Arc::new(aws_lc_rs::default_provider());
-        let verifier = WebPkiClientVerifier::builder_with_provider(trusting(trusted).into(), Arc::clone(&provider));
+        let verifier = WebPkiClientVerifier::builder_with_provider(
+            trusting(trusted).into(),
+            Arc::clone(&provider),
+        );
         let verifier = verifier.clear_root_hint_subjects().build().map_err(io::Error::other)?;
         let (chain, key) = self.chain_and_key();
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_client_cert_verifier(verifier).with_single_cert(chain, key));
+            .and_then(|builder| {
+                builder.with_client_cert_verifier(verifier).with_single_cert(chain, key)
+            });
         Ok(Arc::new(config.map_err(io::Error::other)?).into())
     }
 }
@@ -82,7 +93,10 @@ impl Credentials {
 pub enum User {
     /// The user that the sender itself runs as. A system user's uid can differ from host to host.
     Own,
-    Other { uid: u32, name: Option<String> },
+    Other {
+        uid: u32,
+        name: Option<String>,
+    },
 }
 
 /// Whose requests a link carries.
@@ -97,12 +111,17 @@ pub struct Greeting {
     pub portal: Option<PortAddress>,
 }
 
-pub(crate) async fn write_line(stream: &mut (impl AsyncWrite + Unpin), value: &impl Serialize) -> io::Result<()> {
+pub(crate) async fn write_line(
+    stream: &mut (impl AsyncWrite + Unpin),
+    value: &impl Serialize,
+) -> io::Result<()> {
     stream.write_all((serde_json::to_string(value)? + "\n").as_bytes()).await?;
     stream.flush().await
 }
 
-pub(crate) async fn read_line<T: DeserializeOwned>(stream: &mut BufReader<impl AsyncRead + Unpin>) -> io::Result<T> {
+pub(crate) async fn read_line<T: DeserializeOwned>(
+    stream: &mut BufReader<impl AsyncRead + Unpin>,
+) -> io::Result<T> {
     let mut line = String::new();
     stream.take(MAX_LINE_BYTES).read_line(&mut line).await?;
     Ok(serde_json::from_str(&line)?)
@@ -125,7 +144,8 @@ pub async fn listen(address: Option<SocketAddr>) -> io::Result<(TcpListener, Vec
     let own = nix::ifaddrs::getifaddrs()?.filter_map(|interface| {
         let address = interface.address?;
         let v6 = address.as_sockaddr_in6().map(|address| address.ip());
-        let v6 = v6.filter(|ip| bound.is_ipv6() && !ip.is_unicast_link_local() && !ip.is_loopback());
+        let v6 =
+            v6.filter(|ip| bound.is_ipv6() && !ip.is_unicast_link_local() && !ip.is_loopback());
         address.as_sockaddr_in().map(|address| IpAddr::from(address.ip())).or(v6.map(IpAddr::from))
     });
     Ok((listener, own.map(|ip| SocketAddr::new(ip, bound.port())).collect()))
@@ -149,11 +169,19 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(own: &Credentials, certificate: &str, addresses: Vec<SocketAddr>) -> io::Result<Self> {
+    pub fn new(
+        own: &Credentials,
+        certificate: &str,
+        addresses: Vec<SocketAddr>,
+    ) -> io::Result<Self> {
         let (chain, key) = own.chain_and_key();
         let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
-            .and_then(|builder| builder.with_root_certificates(trusting([certificate])).with_client_auth_cert(chain, key));
+            .and_then(|builder| {
+                builder
+                    .with_root_certificates(trusting([certificate]))
+                    .with_client_auth_cert(chain, key)
+            });
         let connector = Arc::new(config.map_err(io::Error::other)?).into();
         Ok(Self { connector, addresses, known: Mutex::default() })
     }
@@ -167,7 +195,8 @@ impl Dialer {
 
     /// Tries all of the daemon's addresses at once, since nobody knows which of them has a route.
     pub async fn dial(&self, greeting: &Greeting) -> Result<Link, DialError> {
-        let addresses = self.known.lock().map_or_else(|| self.addresses.clone(), |known| vec![known]);
+        let addresses =
+            self.known.lock().map_or_else(|| self.addresses.clone(), |known| vec![known]);
         let greet = async {
             if addresses.is_empty() {
                 return Err(io::Error::other("it has no address"));
@@ -178,10 +207,13 @@ impl Dialer {
             let refusal: Option<Problem> = read_line(&mut link).await?;
             Ok((address, refusal.map_or(Ok(link), Err)))
         };
-        let greeted = timeout(DIAL_TIMEOUT, greet).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+        let greeted = timeout(DIAL_TIMEOUT, greet)
+            .await
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
         *self.known.lock() = greeted.as_ref().ok().map(|(address, _)| *address);
         let port = self.addresses.first().map_or(0, SocketAddr::port);
-        let unreached = |error| DialError::Unreached(format!("its port {port} cannot be reached: {error}"));
+        let unreached =
+            |error| DialError::Unreached(format!("its port {port} cannot be reached: {error}"));
         greeted.map_err(unreached)?.1.map_err(DialError::Refused)
     }
 }
@@ -191,7 +223,10 @@ mod tests {
     use super::*;
 
     /// Returns whether a link is made between a daemon and a sender that trust these certificates.
-    async fn links(daemon: (&Credentials, &Credentials), sender: (&Credentials, &Credentials)) -> bool {
+    async fn links(
+        daemon: (&Credentials, &Credentials),
+        sender: (&Credentials, &Credentials),
+    ) -> bool {
         let (listener, addresses) = listen("127.0.0.1:0".parse().ok()).await.unwrap();
         let acceptor = daemon.0.acceptor([&*daemon.0.certificate, &*daemon.1.certificate]).unwrap();
         tokio::spawn(async move {
@@ -200,7 +235,11 @@ mod tests {
             write_line(&mut link, &None::<Problem>).await
         });
         let greeting = Greeting { host: "b".into(), user: None, address: None, portal: None };
-        Dialer::new(sender.0, &sender.1.certificate, addresses).unwrap().dial(&greeting).await.is_ok()
+        Dialer::new(sender.0, &sender.1.certificate, addresses)
+            .unwrap()
+            .dial(&greeting)
+            .await
+            .is_ok()
     }
 
     #[tokio::test]

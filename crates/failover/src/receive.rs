@@ -22,7 +22,8 @@ use crate::link::{Greeting, User, read_line, write_line};
 
 /// Returns the name that this host has for a uid.
 pub(crate) async fn user_name(uid: u32) -> Option<String> {
-    let found = tokio::task::spawn_blocking(move || nix::unistd::User::from_uid(Uid::from_raw(uid)));
+    let found =
+        tokio::task::spawn_blocking(move || nix::unistd::User::from_uid(Uid::from_raw(uid)));
     Some(found.await.ok()?.ok()??.name)
 }
 
@@ -33,7 +34,10 @@ async fn uid_of(user: &User, host: &str) -> Result<u32, Problem> {
         User::Own => Ok(geteuid().as_raw()),
         User::Other { uid, name } if name.is_some() && user_name(*uid).await == *name => Ok(*uid),
         User::Other { uid, .. } => Err(Problem::new(
-            format!("the uid {uid} is not the same user on {host} and on {}, whose daemon leads", onequeue_exec::host_name()),
+            format!(
+                "the uid {uid} is not the same user on {host} and on {}, whose daemon leads",
+                onequeue_exec::host_name()
+            ),
             "the site's admins must give all of the daemons' hosts the same users",
         )),
     }
@@ -63,7 +67,11 @@ impl Receiver {
         Arc::new(Self { server, api, portal: StandbyRoutes::new(Arc::clone(portal)) })
     }
 
-    async fn serve_link(self: Arc<Self>, stream: TcpStream, acceptor: TlsAcceptor) -> io::Result<()> {
+    async fn serve_link(
+        self: Arc<Self>,
+        stream: TcpStream,
+        acceptor: TlsAcceptor,
+    ) -> io::Result<()> {
         let server = Arc::clone(&self.server);
         let greet = async {
             let permit = server.throttle.try_take(Resource::Address(stream.peer_addr()?.ip()));
@@ -80,10 +88,12 @@ impl Receiver {
         write_line(&mut link, &peer.as_ref().err()).await?;
         match (peer, greeting.portal) {
             (Ok(peer), Some(port)) => {
-                listen::serve_connection(server, self.portal.service_for(host, port, peer), link).await;
+                listen::serve_connection(server, self.portal.service_for(host, port, peer), link)
+                    .await;
             }
             (Ok(peer), None) => {
-                listen::serve_connection(server, listen::service_for(peer, self.api.clone()), link).await;
+                listen::serve_connection(server, listen::service_for(peer, self.api.clone()), link)
+                    .await;
             }
             (Err(_), _) => {}
         }
@@ -92,7 +102,11 @@ impl Receiver {
 
     /// Serves links until the daemon is stopping and their requests have been answered. `acceptor`
     /// says whom the daemon trusts at the moment.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, acceptor: impl Fn() -> Option<TlsAcceptor>) {
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        acceptor: impl Fn() -> Option<TlsAcceptor>,
+    ) {
         let mut links = JoinSet::new();
         loop {
             tokio::select! {

@@ -31,7 +31,9 @@ struct Contact {
 }
 
 /// The directory may be on a file system that hangs.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?
 }
 
@@ -39,7 +41,8 @@ async fn open_port(paths: &Paths, host: &str) -> io::Result<(TcpListener, TlsAcc
     let (listener, addresses) = link::listen(None).await?;
     let credentials = Credentials::new()?;
     let acceptor = credentials.acceptor([&*credentials.certificate])?;
-    let (contact, paths) = (Contact { host: host.to_owned(), addresses, credentials }, paths.clone());
+    let (contact, paths) =
+        (Contact { host: host.to_owned(), addresses, credentials }, paths.clone());
     let write = move || {
         // Only its owner can read a temporary file.
         let draft = tempfile::NamedTempFile::new_in(&paths.state)?;
@@ -64,7 +67,9 @@ pub async fn keep(paths: Paths, lease: Lease, opened: oneshot::Sender<(TcpListen
                 if opened.is_some() {
                     match open_port(&paths, &host).await {
                         Ok(port) => drop(opened.take().map(|opened| opened.send(port))),
-                        Err(error) => tracing::error!(%error, "no port can be opened for other hosts"),
+                        Err(error) => {
+                            tracing::error!(%error, "no port can be opened for other hosts")
+                        }
                     }
                 }
                 let (token, held) = (token.clone(), TokenState::held_by(&host));
@@ -134,7 +139,14 @@ pub async fn dial(paths: &Paths, host: &str) -> Result<Link, DialError> {
         }
         Dialer::new(&contact.credentials, &contact.credentials.certificate, contact.addresses)
     };
-    let unread = |error| DialError::Unreached(format!("{} cannot be used: {error}", paths.contact().display()));
-    let greeting = Greeting { host: onequeue_exec::host_name(), user: Some(User::Own), address: None, portal: None };
+    let unread = |error| {
+        DialError::Unreached(format!("{} cannot be used: {error}", paths.contact().display()))
+    };
+    let greeting = Greeting {
+        host: onequeue_exec::host_name(),
+        user: Some(User::Own),
+        address: None,
+        portal: None,
+    };
     dialer().map_err(unread)?.dial(&greeting).await
 }

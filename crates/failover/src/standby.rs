@@ -61,7 +61,8 @@ impl Shared {
     fn stop(&self, peer: Peer) -> Response {
         if !matches!(peer, Peer::Socket(uid) if uid == 0 || uid == geteuid().as_raw()) {
             let hint = format!("stop it as root on {}", onequeue_exec::host_name());
-            return ApiError(StatusCode::FORBIDDEN, Problem::new("this daemon is a standby", hint)).into_response();
+            return ApiError(StatusCode::FORBIDDEN, Problem::new("this daemon is a standby", hint))
+                .into_response();
         }
         self.stopping.send_replace(true);
         let status = Status {
@@ -82,7 +83,8 @@ impl Shared {
         portal: Option<PortAddress>,
     ) {
         let (_open, mut stopping) = (self.connections.subscribe(), self.stopping.subscribe());
-        let forwarder = Arc::new(Forwarder::new(Arc::clone(&self.route), greeting(peer, portal).await));
+        let forwarder =
+            Arc::new(Forwarder::new(Arc::clone(&self.route), greeting(peer, portal).await));
         let answer = service_fn(move |request: Request<Incoming>| {
             let (shared, forwarder) = (Arc::clone(&self), Arc::clone(&forwarder));
             async move {
@@ -94,7 +96,8 @@ impl Shared {
         });
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), answer).with_upgrades());
+        let mut connection =
+            std::pin::pin!(builder.serve_connection(TokioIo::new(stream), answer).with_upgrades());
         tokio::select! {
             _ = &mut connection => return,
             _ = stopping.wait_for(|stopping| *stopping) => connection.as_mut().graceful_shutdown(),
@@ -119,7 +122,14 @@ impl Shared {
         let _permit = self.throttle.try_take(Resource::Address(peer.ip()))?;
         stream.set_nodelay(true).ok()?;
         match tls {
-            Some(tls) => self.serve(timeout(HEADER_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?, peer, portal).await,
+            Some(tls) => {
+                self.serve(
+                    timeout(HEADER_TIMEOUT, tls.accept(stream)).await.ok()?.ok()?,
+                    peer,
+                    portal,
+                )
+                .await
+            }
             None => self.serve(stream, peer, portal).await,
         }
         Some(())
@@ -149,7 +159,13 @@ impl Standby {
         stopping: watch::Sender<bool>,
     ) -> Result<Self, Problem> {
         let route = Arc::new(Route::new(candidate.view.clone()));
-        let shared = Shared { route, throttle: Throttle::default(), is_site, stopping, connections: watch::Sender::new(()) };
+        let shared = Shared {
+            route,
+            throttle: Throttle::default(),
+            is_site,
+            stopping,
+            connections: watch::Sender::new(()),
+        };
         let mut standby = Self { shared: Arc::new(shared), api: None, portal: None };
         if is_site {
             standby.portal = StandbyPort::open(&settings.portal, &paths.config).await?;
@@ -166,8 +182,10 @@ impl Standby {
 
     async fn accept(&self, socket: &UnixListener) -> io::Result<()> {
         let shared = Arc::clone(&self.shared);
-        let on_api = async { Some((self.api.as_ref()?.listener.accept().await, self.api.as_ref()?)) };
-        let on_portal = async { Some((self.portal.as_ref()?.accept().await, self.portal.as_ref()?)) };
+        let on_api =
+            async { Some((self.api.as_ref()?.listener.accept().await, self.api.as_ref()?)) };
+        let on_portal =
+            async { Some((self.portal.as_ref()?.accept().await, self.portal.as_ref()?)) };
         tokio::select! {
             accepted = socket.accept() => drop(tokio::spawn(shared.serve_socket(accepted?.0))),
             Some((accepted, api)) = on_api => {

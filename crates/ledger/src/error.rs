@@ -82,7 +82,9 @@ impl From<LedgerError> for Problem {
             LedgerError::Disconnected(_) => {
                 "the site's admins should check that PostgreSQL runs at 'ledger.url'; jobs that were sent run on"
             }
-            LedgerError::Refused(_) => "check the section 'ledger' of onequeue.yml: its user must own the database, and the server's certificate must be trusted",
+            LedgerError::Refused(_) => {
+                "check the section 'ledger' of onequeue.yml: its user must own the database, and the server's certificate must be trusted"
+            }
             LedgerError::Deposed => "try again",
             LedgerError::MovedToFile => {
                 "remove 'ledger.url' from onequeue.yml on the host that has the file, or run 'onequeue ledger move postgres' there"
@@ -91,8 +93,12 @@ impl From<LedgerError> for Problem {
                 "set 'ledger.url' in onequeue.yml; with that set, 'onequeue ledger move sqlite' moves it back"
             }
             LedgerError::InUse => "stop the daemon on every host first; nothing was changed",
-            LedgerError::Occupied(_) => "if that ledger is not needed, remove it first; nothing was changed",
-            LedgerError::Missing(_) => "there is nothing to move; check 'ledger.url' and the direction",
+            LedgerError::Occupied(_) => {
+                "if that ledger is not needed, remove it first; nothing was changed"
+            }
+            LedgerError::Missing(_) => {
+                "there is nothing to move; check 'ledger.url' and the direction"
+            }
         };
         Self::new(error, hint)
     }

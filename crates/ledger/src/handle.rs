@@ -66,7 +66,11 @@ impl Ledger {
         answered.await.map_err(|_| LedgerError::panicked())?
     }
 
-    fn on(store: Box<dyn Store>, file: Option<Arc<Path>>, first_id: u64) -> Result<(Self, Writer), LedgerError> {
+    fn on(
+        store: Box<dyn Store>,
+        file: Option<Arc<Path>>,
+        first_id: u64,
+    ) -> Result<(Self, Writer), LedgerError> {
         restore::take_up(&*store, first_id)?;
         let (work, queue) = mpsc::unbounded_channel();
         let writer = Writer::new(store, queue)?;
@@ -88,7 +92,8 @@ impl Ledger {
         answered: oneshot::Receiver<Result<R, LedgerError>>,
     ) -> Result<R, LedgerError> {
         self.work.send(work).map_err(|_| LedgerError::Closed)?;
-        let unanswered = |_| if self.work.is_closed() { LedgerError::Closed } else { LedgerError::panicked() };
+        let unanswered =
+            |_| if self.work.is_closed() { LedgerError::Closed } else { LedgerError::panicked() };
         answered.await.map_err(unanswered)?
     }
 

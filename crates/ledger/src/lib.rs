@@ -32,13 +32,13 @@ pub mod usage;
 mod writer;
 
 pub use error::LedgerError;
+pub use handle::Ledger;
 pub use open::Backlog;
 pub use outbox::Letter;
 pub use owner::{Holder, Owned, OwnerError, Ownership, Token, TokenState};
 pub use records::{EndCursor, PAGE, Records};
-pub use handle::Ledger;
-pub use writer::Writer;
 pub use stored::record_bytes;
 pub use transaction::Transaction;
+pub use writer::Writer;
 
 type Result<T> = std::result::Result<T, LedgerError>;

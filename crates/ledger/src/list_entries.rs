@@ -41,7 +41,19 @@ pub(crate) fn put(database: &dyn Sql, before: Option<&Job>, job: &Job) -> Result
     let Some(entry) = entry else {
         return database.run("DELETE FROM list_entries WHERE id = ?1", values![job.id]);
     };
-    let Entry { id, uid, user, words, clusters, exposed_on, state, is_stale, array, started, ended } = entry;
+    let Entry {
+        id,
+        uid,
+        user,
+        words,
+        clusters,
+        exposed_on,
+        state,
+        is_stale,
+        array,
+        started,
+        ended,
+    } = entry;
     let state = STATES.iter().position(|known| *known == state);
     database.run(
         "INSERT INTO list_entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)
@@ -87,10 +99,13 @@ struct Scan {
 
 impl Scan {
     fn of(search: &Search) -> Self {
-        let is_unfinished = !State::ALL.iter().any(|state| state.is_final() && search.kind.admits(*state));
+        let is_unfinished =
+            !State::ALL.iter().any(|state| state.is_final() && search.kind.admits(*state));
         let mut is_by_end = false;
         let (source, scope) = match (&search.array, &search.uid, &search.user) {
-            (Some(array), ..) => ("INDEXED BY list_entries_by_array WHERE array_id = ?1", array.to_value()),
+            (Some(array), ..) => {
+                ("INDEXED BY list_entries_by_array WHERE array_id = ?1", array.to_value())
+            }
             (_, Some(uid), _) => {
                 let source = if search.kind == Kind::Stale {
                     "INDEXED BY list_entries_stale_by_uid WHERE is_stale = 1 AND uid = ?1"
@@ -105,7 +120,9 @@ impl Scan {
                 (source, uid.to_value())
             }
             _ if is_unfinished => ("INDEXED BY list_entries_unfinished WHERE state < 5", u32::NULL),
-            (_, _, Some(user)) => ("INDEXED BY list_entries_by_user WHERE \"user\" = ?1", user.to_value()),
+            (_, _, Some(user)) => {
+                ("INDEXED BY list_entries_by_user WHERE \"user\" = ?1", user.to_value())
+            }
             _ => ("WHERE true", u32::NULL),
         };
         let low = (search.ended_since.map_or(i64::MIN, |since| since.as_second()), 0);
@@ -120,7 +137,8 @@ impl Records<'_> {
     /// Returns those of the next `size` entries that have the scan's words, and the place of the
     /// last of them all, unless the scan ends before it.
     fn slice(&self, scan: &Scan, size: usize) -> Result<(Vec<Entry>, Option<Place>)> {
-        let (beyond, within, way) = if scan.ascending { (">", "<=", "") } else { ("<", ">=", " DESC") };
+        let (beyond, within, way) =
+            if scan.ascending { (">", "<=", "") } else { ("<", ">=", " DESC") };
         let (range, order, end) = match scan.is_by_end {
             true => (
                 format!("(ended_at, id) {beyond} (?2, ?3) AND (ended_at, id) {within} (?4, ?5)"),
@@ -131,7 +149,8 @@ impl Records<'_> {
         };
         let from = format!("FROM list_entries {} AND {range}", scan.source);
         let up_to = |last: Place, more: Value<'static>| {
-            let places = [scan.after.0, scan.after.1, last.0, last.1].map(|at| Value::Integer(Some(at)));
+            let places =
+                [scan.after.0, scan.after.1, last.0, last.1].map(|at| Value::Integer(Some(at)));
             [&[scan.scope.clone()][..], &places, &[more]].concat()
         };
         let last = self.0.rows(
@@ -172,7 +191,8 @@ impl LastResults {
 impl Ledger {
     /// Searches all jobs, closed or not.
     pub async fn search(&self, search: &Search) -> Result<Found> {
-        let commits = *search.uid.map_or_else(|| self.commits(), |uid| self.commits_of(uid)).borrow();
+        let commits =
+            *search.uid.map_or_else(|| self.commits(), |uid| self.commits_of(uid)).borrow();
         let last = self.last_results.of(search);
         let mut last = last.lock().await;
         if let Some((_, found)) = last.as_ref().filter(|(then, _)| *then >= commits) {

@@ -33,7 +33,9 @@ impl Records<'_> {
         let sql = "SELECT id, body, tries
                    FROM notice_retries JOIN notices ON id = notice
                    WHERE receiver = ?1 AND due_at <= ?2 ORDER BY due_at, id LIMIT ?3";
-        self.0.rows(sql, values![receiver, now.as_second(), PAGE], |row| Ok((row.get(0)?, row.json(1)?, row.get(2)?)))
+        self.0.rows(sql, values![receiver, now.as_second(), PAGE], |row| {
+            Ok((row.get(0)?, row.json(1)?, row.get(2)?))
+        })
     }
 
     pub fn count_retries(&self, receiver: &str) -> Result<u64> {

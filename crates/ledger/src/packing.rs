@@ -42,7 +42,8 @@ pub(crate) fn unpack(packed: &[u8]) -> Result<Vec<u8>> {
     let size = zstd::zstd_safe::get_frame_content_size(packed).ok().flatten();
     let size = size.filter(|size| *size <= MAX_BYTES).ok_or_else(damaged)?;
     DECOMPRESSOR.with_borrow_mut(|kept| {
-        let decompressor = kept.take().map_or_else(|| Decompressor::with_dictionary(DICTIONARY), Ok)?;
+        let decompressor =
+            kept.take().map_or_else(|| Decompressor::with_dictionary(DICTIONARY), Ok)?;
         kept.insert(decompressor).decompress(packed, size as usize).map_err(|_| damaged())
     })
 }

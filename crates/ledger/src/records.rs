@@ -69,7 +69,10 @@ impl Records<'_> {
 
     /// Returns the array's tasks that have a record.
     pub fn tasks(&self, parent: &Job) -> Result<Vec<Job>> {
-        self.jobs_where("id > ?1 AND id <= ?2 ORDER BY id", values![parent.id, array::last_id(parent)])
+        self.jobs_where(
+            "id > ?1 AND id <= ?2 ORDER BY id",
+            values![parent.id, array::last_id(parent)],
+        )
     }
 
     /// Passes each job that is not closed to `take`.
@@ -100,8 +103,7 @@ impl Records<'_> {
     /// The jobs that have had a native id, with the tasks and parts of that id, oldest first.
     pub fn by_native_id(&self, cluster: &str, native_id: &str) -> Result<Vec<Job>> {
         let whole = NativeId::from(native_id);
-        let sql =
-            "SELECT native_id, job FROM native_ids WHERE cluster = ?1 AND native_id BETWEEN ?2 AND ?3";
+        let sql = "SELECT native_id, job FROM native_ids WHERE cluster = ?1 AND native_id BETWEEN ?2 AND ?3";
         let mut ranges = vec![(whole.to_string(), whole.to_string())];
         for prefix in whole.part_prefixes() {
             let last = format!("{prefix}{}", char::MAX);
@@ -164,7 +166,9 @@ impl Records<'_> {
             Ok(serde_json::from_value(token.into())?)
         };
         match digest {
-            Some(digest) => self.0.rows("SELECT id, body FROM passes WHERE digest = ?1", values![digest], read),
+            Some(digest) => {
+                self.0.rows("SELECT id, body FROM passes WHERE digest = ?1", values![digest], read)
+            }
             None => self.0.rows("SELECT id, body FROM passes ORDER BY id", &[], read),
         }
     }

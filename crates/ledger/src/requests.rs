@@ -51,7 +51,8 @@ impl Transaction<'_> {
     /// Removes a job's request, with its script and environment unless another job has them too.
     pub(crate) fn remove_request(&mut self, id: JobId) -> Result<()> {
         let sql = "DELETE FROM requests WHERE job = ?1 RETURNING script, environment";
-        let texts = self.records.0.rows(sql, values![id], |row| Ok([row.get::<u64>(0)?, row.get(1)?]))?;
+        let texts =
+            self.records.0.rows(sql, values![id], |row| Ok([row.get::<u64>(0)?, row.get(1)?]))?;
         let sql = "DELETE FROM texts WHERE id = ?1
                    AND NOT EXISTS (SELECT 1 FROM requests WHERE script = ?1)
                    AND NOT EXISTS (SELECT 1 FROM requests WHERE environment = ?1)";

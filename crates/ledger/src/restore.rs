@@ -27,7 +27,11 @@ impl EarlierCopy {
     pub fn unmarked(database: &dyn Sql) -> Result<Self> {
         let last = database.optional::<i64>("SELECT max(at_ms) FROM events", &[])?;
         let taken_at = last.and_then(|ms| Timestamp::from_second(ms / 1000).ok());
-        Ok(Self { taken_at: taken_at.unwrap_or_else(onequeue_clock::wall), restores: 0, replaced_id: 0 })
+        Ok(Self {
+            taken_at: taken_at.unwrap_or_else(onequeue_clock::wall),
+            restores: 0,
+            replaced_id: 0,
+        })
     }
 }
 
@@ -45,7 +49,8 @@ pub(crate) fn take_up(store: &dyn Store, first_id: u64) -> Result<()> {
 impl Transaction<'_> {
     fn take_up(&mut self, copy: &EarlierCopy, first_id: u64) -> Result<()> {
         let EarlierCopy { taken_at, restores, replaced_id } = *copy;
-        let age = onequeue_clock::wall().duration_since(taken_at).as_secs().try_into().unwrap_or(0_u64);
+        let age =
+            onequeue_clock::wall().duration_since(taken_at).as_secs().try_into().unwrap_or(0_u64);
         let last_id = self.records.last_id()?.max(first_id) + restores * IDS_SKIPPED.0;
         let last_id = last_id.max(replaced_id) + IDS_SKIPPED.0 + IDS_SKIPPED.1 * age;
         self.execute("UPDATE last_id SET id = ?1", values![last_id])?;

@@ -131,7 +131,10 @@ impl<T: ToValue + ?Sized> ToValue for &T {
 
 impl Value<'_> {
     pub fn is_null(&self) -> bool {
-        matches!(self, Self::Integer(None) | Self::Text(None) | Self::Bytes(None) | Self::Texts(None))
+        matches!(
+            self,
+            Self::Integer(None) | Self::Text(None) | Self::Bytes(None) | Self::Texts(None)
+        )
     }
 
     /// The length of a text or of bytes.

@@ -236,7 +236,10 @@ impl<'a> Transaction<'a> {
     }
 
     pub fn put_session(&mut self, digest: &str, body: &impl Serialize) -> Result<()> {
-        self.execute("INSERT INTO sign_ins VALUES (?1, ?2)", values![digest, &serde_json::to_string(body)?])
+        self.execute(
+            "INSERT INTO sign_ins VALUES (?1, ?2)",
+            values![digest, &serde_json::to_string(body)?],
+        )
     }
 
     pub fn remove_session(&mut self, digest: &str) -> Result<()> {
@@ -261,7 +264,8 @@ impl<'a> Transaction<'a> {
 
     pub fn put_trend(&mut self, cluster: &str, trend: &Trend) -> Result<()> {
         let body = serde_json::to_string(&Json(trend))?;
-        let sql = "INSERT INTO trends VALUES (?1, ?2) ON CONFLICT (cluster) DO UPDATE SET body = ?2";
+        let sql =
+            "INSERT INTO trends VALUES (?1, ?2) ON CONFLICT (cluster) DO UPDATE SET body = ?2";
         self.execute(sql, values![cluster, &body])
     }
 
@@ -273,7 +277,8 @@ impl<'a> Transaction<'a> {
 
     pub fn put_config_history(&mut self, cluster: &str, body: &impl Serialize) -> Result<()> {
         let body = serde_json::to_string(body)?;
-        let sql = "INSERT INTO chronicles VALUES (?1, ?2) ON CONFLICT (cluster) DO UPDATE SET body = ?2";
+        let sql =
+            "INSERT INTO chronicles VALUES (?1, ?2) ON CONFLICT (cluster) DO UPDATE SET body = ?2";
         self.execute(sql, values![cluster, &body])
     }
 

@@ -41,7 +41,9 @@ impl Table {
                    FROM sqlite_schema t, pragma_table_info(t.name) c
                    WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite%' GROUP BY t.name
                    ORDER BY EXISTS (SELECT 1 FROM pragma_foreign_key_list(t.name)), t.name";
-        file.rows(sql, &[], |row| Ok(Self { name: row.get(0)?, columns: row.get(1)?, width: row.get(2)? }))
+        file.rows(sql, &[], |row| {
+            Ok(Self { name: row.get(0)?, columns: row.get(1)?, width: row.get(2)? })
+        })
     }
 
     fn select(&self) -> String {
@@ -66,7 +68,9 @@ fn export(session: &Session, to: &Path) -> Result<Connection> {
     let mut file = Connection::open(to)?;
     schema::migrate(&mut file)?;
     // The file is new, and is synced once it is whole.
-    file.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN; DELETE FROM last_id")?;
+    file.execute_batch(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN; DELETE FROM last_id",
+    )?;
     for table in Table::all(&file)? {
         let places = vec!["?"; table.width].join(", ");
         let insert = format!("INSERT INTO {} ({}) VALUES ({places})", table.name, table.columns);
@@ -119,10 +123,12 @@ fn take_database(address: &Address) -> Result<Session> {
     let database: &dyn Sql = &session;
     // The server takes a moment to notice that a daemon has stopped.
     session.batch("SET lock_timeout = '3s'")?;
-    database.each("SELECT pg_advisory_lock(?1)", values![IN_USE], &mut |_| Ok(())).map_err(|error| match error {
-        LedgerError::Refused(_) => LedgerError::InUse,
-        other => other,
-    })?;
+    database.each("SELECT pg_advisory_lock(?1)", values![IN_USE], &mut |_| Ok(())).map_err(
+        |error| match error {
+            LedgerError::Refused(_) => LedgerError::InUse,
+            other => other,
+        },
+    )?;
     session.batch("SET lock_timeout = 0; BEGIN")?;
     session.batch(&election_tables())?;
     // A leader that was cut off may not know yet that it has lost its connection.
@@ -155,13 +161,15 @@ impl BackupSession {
     /// Writes the ledger as it is at one moment to a file.
     pub fn write(&self, to: &Path) -> Result<()> {
         let (session, taken_at) = (&self.0, onequeue_clock::wall());
-        session.batch("SET enable_seqscan = on; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+        session
+            .batch("SET enable_seqscan = on; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
         if is_moved(session)? {
             return Err(LedgerError::MovedToFile);
         }
         let format: usize = (session as &dyn Sql).one("SELECT format FROM ledger", &[])?;
         if format != schema::FORMAT {
-            let why = format!("its format is {format}, so only the leader's version can back it up");
+            let why =
+                format!("its format is {format}, so only the leader's version can back it up");
             return Err(LedgerError::Refused(why));
         }
         backup::mark(&export(session, to)?, taken_at)?;
@@ -221,7 +229,12 @@ pub fn to_sqlite(address: &Address, file: &Path) -> Result<u64> {
 
 /// Replaces the database's ledger with a backup. Returns the file that now has the replaced ledger,
 /// if there was one.
-pub fn put_back(backup: &mut File, address: &Address, file: &Path, first_id: u64) -> Result<Option<PathBuf>> {
+pub fn put_back(
+    backup: &mut File,
+    address: &Address,
+    file: &Path,
+    first_id: u64,
+) -> Result<Option<PathBuf>> {
     let session = take_database(address)?;
     let aside = has_records(&session)?.then(|| backup::aside(file));
     if let Some(aside) = &aside {

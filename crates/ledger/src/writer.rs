@@ -63,7 +63,10 @@ pub struct Writer {
 
 impl Writer {
     /// Loads the jobs that are not closed.
-    pub(crate) fn new(store: Box<dyn Store>, queue: mpsc::UnboundedReceiver<Work>) -> Result<Self, LedgerError> {
+    pub(crate) fn new(
+        store: Box<dyn Store>,
+        queue: mpsc::UnboundedReceiver<Work>,
+    ) -> Result<Self, LedgerError> {
         let mut open = OpenJobs::default();
         let now = onequeue_clock::now();
         Records(store.sql()).each_open(|mut job| {
@@ -82,7 +85,9 @@ impl Writer {
     }
 
     pub(crate) fn serve(mut self) {
-        while self.closing.get_mut().is_empty() && let Some(first) = self.queue.get_mut().blocking_recv() {
+        while self.closing.get_mut().is_empty()
+            && let Some(first) = self.queue.get_mut().blocking_recv()
+        {
             // After a panic the callers of this turn get an error, and the thread serves the next
             // turn.
             if catch_unwind(AssertUnwindSafe(|| self.turn(Some(first)))).is_err() {

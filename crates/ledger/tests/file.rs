@@ -36,4 +36,3 @@ async fn change_that_waits_while_a_read_meets_damage_is_not_written() {
     assert_eq!(written, Err(damage()));
     assert!(std::fs::read(dir.path().join("db")).unwrap() == before);
 }
-

@@ -257,12 +257,17 @@ impl Queue {
         let begun = has("lock") && files.path(&run).try_exists()?;
         let started_at = begun.then(|| files.read::<Timestamp>(&run)).transpose()?;
         if supervised {
-            return Ok(Some((Progress::Running(started_at.unwrap_or_else(onequeue_clock::wall)), run_state)));
+            return Ok(Some((
+                Progress::Running(started_at.unwrap_or_else(onequeue_clock::wall)),
+                run_state,
+            )));
         }
         let waiting = if has("hold") { Progress::Held } else { Progress::Waiting };
         let mut record = if (has(&end) || has("lock")) && files.path(&end).try_exists()? {
             files.read(&end)?
-        } else if begun && run_state.host.as_ref().is_some_and(|host| *host != onequeue_exec::host_name()) {
+        } else if begun
+            && run_state.host.as_ref().is_some_and(|host| *host != onequeue_exec::host_name())
+        {
             return Ok(None);
         } else if begun {
             process_tree::kill_marked(&spec.token);

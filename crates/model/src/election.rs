@@ -52,7 +52,10 @@ mod tests {
             (120, leader(2, 2), false),
             (121, leader(2, 2), true),
         ] {
-            assert_eq!(watch.may_take_over(Some(&leader), "b", Duration::from_secs(seconds)), expected);
+            assert_eq!(
+                watch.may_take_over(Some(&leader), "b", Duration::from_secs(seconds)),
+                expected
+            );
         }
         assert!(TAKEOVER > LEASE);
     }

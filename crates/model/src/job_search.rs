@@ -276,7 +276,8 @@ mod tests {
     #[test]
     fn pages_hold_every_listed_job_once_and_in_order() {
         let page = |skip| {
-            find(&Search { sort: Sort::Name, ascending: true, skip, take: 37, ..Search::default() }).ids
+            find(&Search { sort: Sort::Name, ascending: true, skip, take: 37, ..Search::default() })
+                .ids
         };
         let names: Vec<u64> =
             (0..1100).step_by(37).flat_map(page).map(|id| id.0 * 7919 % 1000).collect();
@@ -286,7 +287,8 @@ mod tests {
     #[test]
     fn count_that_stops_early_says_so() {
         let count = |count_ahead| {
-            let found = find(&Search { ascending: true, take: 9, count_ahead, ..Search::default() });
+            let found =
+                find(&Search { ascending: true, take: 9, count_ahead, ..Search::default() });
             (found.ids.len(), found.total, found.has_more)
         };
         assert_eq!([count(989), count(990)], [(9, 998, true), (9, 999, false)]);
@@ -295,9 +297,15 @@ mod tests {
     #[test]
     fn filters_take_whole_names_and_the_text_any_part_in_any_case() {
         let total = |search: Search| find(&search).total;
-        assert_eq!(total(Search { clusters: Some(vec!["alpha".into()]), ..Search::default() }), 499);
+        assert_eq!(
+            total(Search { clusters: Some(vec!["alpha".into()]), ..Search::default() }),
+            499
+        );
         assert_eq!(total(Search { text: " rUN-99 ".into(), ..Search::default() }), 10);
-        assert_eq!(total(Search { uid: Some(0), user: Some("user1".into()), ..Search::default() }), 0);
+        assert_eq!(
+            total(Search { uid: Some(0), user: Some("user1".into()), ..Search::default() }),
+            0
+        );
         assert_eq!(total(Search { kind: Kind::Unsuccessful, ..Search::default() }), 461);
     }
 }

@@ -121,7 +121,9 @@ pub fn locate<'a>(
             None if let Some(there) = &attempt.queue_host
                 && let Some(here) = listing.queue_host.as_ref().filter(|here| *here != there) =>
             {
-                let why = format!("it is in the local queue of {there}, and the daemon now runs on {here}");
+                let why = format!(
+                    "it is in the local queue of {there}, and the daemon now runs on {here}"
+                );
                 unsure.push((member, Some(why)));
             }
             None if listing.complete => {

@@ -73,7 +73,9 @@ pub async fn try_other_host(paths: &Paths) -> Result<Option<Link>, Problem> {
         match dialed {
             Ok(link) => return Ok(Some(link)),
             Err(error) if asked > 1 && began.elapsed() > OTHER_HOST_WAIT => {
-                let hint = format!("work on {host}, or run 'onequeue stop' there; a firewall may be in the way");
+                let hint = format!(
+                    "work on {host}, or run 'onequeue stop' there; a firewall may be in the way"
+                );
                 return Err(Problem::new(format!("your daemon runs on {host}, but {error}"), hint));
             }
             Err(_) => {}
@@ -132,8 +134,7 @@ pub async fn connect(paths: &Paths, grace: Duration) -> Result<Box<dyn Stream>, 
                 return Err(serde_json::from_slice(&said.stdout).unwrap_or_else(died));
             }
         }
-        if child.is_none() && began.elapsed() >= grace && local_daemon(paths).is_none()
-        {
+        if child.is_none() && began.elapsed() >= grace && local_daemon(paths).is_none() {
             make_state_directory(paths)?;
             let cannot = |error| {
                 let hint = format!("check the space and permissions of {}", paths.state.display());

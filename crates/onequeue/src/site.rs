@@ -48,7 +48,11 @@ pub fn become_service_user(paths: &Paths, name: &str) -> Result<(), Problem> {
 
 /// Runs `work` with the daemon's user as the effective one, by which PostgreSQL knows who connects
 /// to its socket.
-pub fn as_service_user<T>(paths: &Paths, name: &str, work: impl FnOnce() -> T) -> Result<T, Problem> {
+pub fn as_service_user<T>(
+    paths: &Paths,
+    name: &str,
+    work: impl FnOnce() -> T,
+) -> Result<T, Problem> {
     let switch = || {
         let user = parent::service_user(name)?;
         let failed = |error: Errno| StartError::DropRoot(name.to_owned(), error.into());

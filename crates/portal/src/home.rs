@@ -32,12 +32,18 @@ struct HomePage {
 pub(super) async fn home(context: RequestContext) -> PageResult {
     let services = &context.service;
     let caller = &context.caller;
-    let own =
-        |kind, take| Search { uid: Some(caller.owner().uid), kind, take, count_ahead: usize::MAX, ..Search::default() };
+    let own = |kind, take| Search {
+        uid: Some(caller.owner().uid),
+        kind,
+        take,
+        count_ahead: usize::MAX,
+        ..Search::default()
+    };
     let own_without_tasks = |kind, take| Search { without_tasks: true, ..own(kind, take) };
     let find = async |search| services.broker.query.search(caller, search, None).await;
     // Whole minutes keep the search the same from one refresh to the next.
-    let ended_since = Timestamp::from_second(Timestamp::now().as_second() / 60 * 60 - 24 * 3600).ok();
+    let ended_since =
+        Timestamp::from_second(Timestamp::now().as_second() / 60 * 60 - 24 * 3600).ok();
     let unsuccessful =
         Search { ended_since, sort: Sort::Ended, ..own_without_tasks(Kind::Unsuccessful, ALERTS) };
     let mut alerts = vec![
@@ -60,8 +66,12 @@ pub(super) async fn home(context: RequestContext) -> PageResult {
         running: find(own_without_tasks(Kind::In(State::Running), 0)).await?.total,
         waiting: find(own_without_tasks(Kind::Waiting, 0)).await?.total,
         unfinished: find(own_without_tasks(Kind::Unfinished, ROWS)).await?,
-        finished: find(Search { sort: Sort::Ended, count_ahead: 0, ..own_without_tasks(Kind::Finished, ROWS) })
-            .await?,
+        finished: find(Search {
+            sort: Sort::Ended,
+            count_ahead: 0,
+            ..own_without_tasks(Kind::Finished, ROWS)
+        })
+        .await?,
         clusters: crate::clusters::listed(&context).await,
     }))
 }

@@ -148,7 +148,12 @@ mod tests {
     use super::*;
 
     fn origin() -> Origin {
-        Origin { host: "login1", address: "127.0.0.1:8470".parse().unwrap(), has_tls: false, private_name: None }
+        Origin {
+            host: "login1",
+            address: "127.0.0.1:8470".parse().unwrap(),
+            has_tls: false,
+            private_name: None,
+        }
     }
 
     #[test]

@@ -45,11 +45,15 @@ impl StandbyPort {
         let Some(address) = settings.listen else { return Ok(None) };
         settings.check()?;
         let files = settings.certificate.as_ref().zip(settings.key.as_ref());
-        let tls = files.map(|(chain, key)| tls::acceptor("portal", &config.join(chain), &config.join(key)));
+        let tls = files
+            .map(|(chain, key)| tls::acceptor("portal", &config.join(chain), &config.join(key)));
         let tls = tls.transpose()?;
         let bound = TcpListener::bind(address).await;
         let listener = bound.map_err(|error| tls::cannot_listen("portal", address, &error))?;
-        let address = PortAddress { address: listener.local_addr().unwrap_or(address), has_tls: tls.is_some() };
+        let address = PortAddress {
+            address: listener.local_addr().unwrap_or(address),
+            has_tls: tls.is_some(),
+        };
         let is_behind_tls = tls.is_none() && address.origin("").is_secure(settings);
         Ok(Some(Self { listener, address, tls, is_behind_tls }))
     }
@@ -77,10 +81,16 @@ impl StandbyRoutes {
     }
 
     /// Returns the service for one connection.
-    pub fn service_for(&self, host: &'static str, port: PortAddress, peer: Peer) -> impl HttpService + use<> {
+    pub fn service_for(
+        &self,
+        host: &'static str,
+        port: PortAddress,
+        peer: Peer,
+    ) -> impl HttpService + use<> {
         let origin = port.origin(host);
         let mut routers = self.routers.lock();
-        let router = routers.entry((host, port)).or_insert_with(|| crate::router(&self.service, origin));
+        let router =
+            routers.entry((host, port)).or_insert_with(|| crate::router(&self.service, origin));
         proxy::in_front_of(&self.service, origin, peer, router.clone())
     }
 }

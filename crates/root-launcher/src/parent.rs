@@ -116,7 +116,11 @@ pub async fn run(paths: &SitePaths, name: &str) -> Result<u8, StartError> {
 }
 
 /// Returns the daemon's exit code, and whether `stop` has completed.
-async fn run_daemon(user: &User, listener: UnixListener, stop: impl Future) -> io::Result<(u8, bool)> {
+async fn run_daemon(
+    user: &User,
+    listener: UnixListener,
+    stop: impl Future,
+) -> io::Result<(u8, bool)> {
     let (launcher_end, daemon_end) = launcher::channel()?;
     let mut command = std::process::Command::new("/proc/self/exe");
     command.arg0("onequeue").args(["serve", &format!("--{SERVICE_USER}={}", user.name)]);

@@ -31,7 +31,11 @@ pub struct Services {
 
 impl Services {
     /// With a launcher, the daemon serves all the users of a site.
-    pub async fn start(paths: Paths, launcher: Option<Launcher>, tenure: Tenure) -> Result<Self, Problem> {
+    pub async fn start(
+        paths: Paths,
+        launcher: Option<Launcher>,
+        tenure: Tenure,
+    ) -> Result<Self, Problem> {
         let lease = tenure.lease.clone();
         let environment = Environment::of_this_host(paths, launcher, tenure)?;
         let launcher = environment.runners.launcher().cloned();

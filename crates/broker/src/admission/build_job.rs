@@ -152,7 +152,11 @@ impl Admission {
             return Err(ErrorKind::Invalid
                 .because("run streams the output of one job, not of an array", hint));
         }
-        let host = submission.host.clone().or(caller.other_host.map(str::to_owned)).map(|host| ("SLURM_SUBMIT_HOST".to_owned(), host));
+        let host = submission
+            .host
+            .clone()
+            .or(caller.other_host.map(str::to_owned))
+            .map(|host| ("SLURM_SUBMIT_HOST".to_owned(), host));
         let is_for_grid_engine =
             script.split(|b| *b == b'\n').any(|line| line.starts_with(b"#$ -t"));
         let mut variables: Vec<_> = array.iter().flat_map(Array::variables).chain(host).collect();

@@ -38,7 +38,8 @@ impl Control {
         });
         if account.is_err() && caller.other_host.is_some() {
             let here = onequeue_exec::host_name();
-            let message = format!("the connection to {host} starts on {here}, where the daemon runs");
+            let message =
+                format!("the connection to {host} starts on {here}, where the daemon runs");
             return Err(ErrorKind::Refused.because(message, format!("run this command on {here}")));
         }
         if account.is_ok() {

@@ -26,7 +26,12 @@ pub struct Maintenance {
 }
 
 impl Maintenance {
-    pub(crate) fn new(users: &Arc<Users>, jobs: &Arc<Jobs>, clusters: &Arc<Clusters>, shared_ledger: watch::Receiver<SharedLedger>) -> Self {
+    pub(crate) fn new(
+        users: &Arc<Users>,
+        jobs: &Arc<Jobs>,
+        clusters: &Arc<Clusters>,
+        shared_ledger: watch::Receiver<SharedLedger>,
+    ) -> Self {
         Self {
             users: Arc::clone(users),
             jobs: Arc::clone(jobs),

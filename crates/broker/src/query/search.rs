@@ -51,7 +51,8 @@ impl Query {
         let ledger = &self.jobs.ledger;
         let mut jobs: HashMap<JobId, Arc<Job>> =
             found.ids.iter().filter_map(|id| Some((*id, ledger.open_job(*id)?))).collect();
-        let closed: Vec<JobId> = found.ids.iter().copied().filter(|id| !jobs.contains_key(id)).collect();
+        let closed: Vec<JobId> =
+            found.ids.iter().copied().filter(|id| !jobs.contains_key(id)).collect();
         if !closed.is_empty() {
             let closed = ledger.read(move |records| records.jobs(&closed)).await?;
             jobs.extend(closed.into_iter().map(|job| (job.id, Arc::new(job))));

@@ -111,7 +111,9 @@ impl Ownership {
                 return Err(OwnerError::OtherHost(owner.to_owned()));
             }
             // A host that is asking must get its answer from the daemon, once that can be reached.
-            if matches!(found, TokenState::Asked { .. }) || token.change(&found, &TokenState::held_by(host))? {
+            if matches!(found, TokenState::Asked { .. })
+                || token.change(&found, &TokenState::held_by(host))?
+            {
                 break;
             }
         }

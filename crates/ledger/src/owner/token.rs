@@ -18,9 +18,15 @@ const TRIES: usize = 20;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum State {
     Free,
-    Held { host: String, mark: u64 },
+    Held {
+        host: String,
+        mark: u64,
+    },
     /// Another host wants to reach the owner, and takes over unless it gets an answer.
-    Asked { host: String, mark: u64 },
+    Asked {
+        host: String,
+        mark: u64,
+    },
 }
 
 pub(super) fn file_name_for(host: &str) -> String {
@@ -55,7 +61,8 @@ impl State {
         let [kind, host, mark] = name.split('.').collect::<Vec<_>>()[..] else {
             return (name == "free").then_some(Self::Free);
         };
-        let (host, mark) = (percent_decode_str(host).decode_utf8_lossy().into_owned(), mark.parse().ok()?);
+        let (host, mark) =
+            (percent_decode_str(host).decode_utf8_lossy().into_owned(), mark.parse().ok()?);
         match kind {
             "held" => Some(Self::Held { host, mark }),
             "asked" => Some(Self::Asked { host, mark }),
@@ -91,12 +98,16 @@ impl Token {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(State::Free),
                 names => names?.collect::<io::Result<Vec<_>>>()?,
             };
-            let states: Vec<_> = names.iter().filter_map(|file| State::parse(file.file_name().to_str()?)).collect();
+            let states: Vec<_> =
+                names.iter().filter_map(|file| State::parse(file.file_name().to_str()?)).collect();
             if let Ok([state]) = <[State; 1]>::try_from(states) {
                 return Ok(state);
             }
         }
-        Err(io::Error::other(format!("{} must hold one file; if no daemon runs, remove it", self.0.display())))
+        Err(io::Error::other(format!(
+            "{} must hold one file; if no daemon runs, remove it",
+            self.0.display()
+        )))
     }
 
     /// Changes the state unless it is no longer `from`. Returns whether it did.

@@ -64,7 +64,9 @@ fn name_of(server: &Config) -> String {
 fn is_refusal(error: &tokio_postgres::Error) -> bool {
     match error.code() {
         Some(state) => ["28", "3D", "42"].iter().any(|class| state.code().starts_with(class)),
-        None => ["TLS", "invalid configuration"].iter().any(|words| error.to_string().contains(words)),
+        None => {
+            ["TLS", "invalid configuration"].iter().any(|words| error.to_string().contains(words))
+        }
     }
 }
 
@@ -73,7 +75,11 @@ impl Address {
     ///
     /// Whoever can pose as the server can run jobs as any user. So a TCP connection always checks the
     /// server's certificate and name, unless the URL has `sslmode=disable`.
-    pub fn new(url: &str, password_file: Option<&Path>, config: &Path) -> std::result::Result<Self, Problem> {
+    pub fn new(
+        url: &str,
+        password_file: Option<&Path>,
+        config: &Path,
+    ) -> std::result::Result<Self, Problem> {
         if !["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme)) {
             return Err(invalid("is not a PostgreSQL URL", FORM));
         }
@@ -82,7 +88,8 @@ impl Address {
         for parameter in query.split('&').filter(|parameter| !parameter.is_empty()) {
             match parameter.split_once('=').unwrap_or_default() {
                 ("sslmode", "disable") => tls = SslMode::Disable,
-                ("sslmode", "require" | "verify-ca" | "verify-full") | ("sslrootcert", "system") => {}
+                ("sslmode", "require" | "verify-ca" | "verify-full")
+                | ("sslrootcert", "system") => {}
                 ("sslmode", mode) => {
                     let hint = "leave it out for verified TLS, or use sslmode=disable";
                     return Err(invalid(format_args!("cannot have sslmode={mode:.20}"), hint));
@@ -90,20 +97,34 @@ impl Address {
                 ("sslrootcert", file) => {
                     authorities = Some(config.join(&*percent_decode_str(file).decode_utf8_lossy()));
                 }
-                ("host" | "port" | "user" | "dbname" | "password" | "options" | "target_session_attrs", _) => {
+                (
+                    "host"
+                    | "port"
+                    | "user"
+                    | "dbname"
+                    | "password"
+                    | "options"
+                    | "target_session_attrs",
+                    _,
+                ) => {
                     others.push(parameter);
                 }
                 _ => {
                     let name = parameter.split('=').next().unwrap_or_default();
                     let hint = "the parameters are host, port, user, dbname, options, sslmode and sslrootcert";
-                    return Err(invalid(format_args!("cannot have the parameter '{name:.40}'"), hint));
+                    return Err(invalid(
+                        format_args!("cannot have the parameter '{name:.40}'"),
+                        hint,
+                    ));
                 }
             }
         }
         let all = format!("{base}?{}", others.join("&")).parse::<Config>();
-        let all = all.map_err(|error| invalid(format_args!("cannot be read: {}", describe(&error)), FORM))?;
+        let all = all
+            .map_err(|error| invalid(format_args!("cannot be read: {}", describe(&error)), FORM))?;
         if all.get_password().is_some() {
-            let hint = "every user can read onequeue.yml, so put the password in 'ledger.password_file'";
+            let hint =
+                "every user can read onequeue.yml, so put the password in 'ledger.password_file'";
             return Err(invalid("must not contain a password", hint));
         }
         let server = |(index, host): (usize, &Host)| {
@@ -118,14 +139,21 @@ impl Address {
             all.get_dbname().map(|name| server.dbname(name));
             all.get_options().map(|options| server.options(options));
             server.target_session_attrs(TargetSessionAttrs::ReadWrite);
-            server.tcp_user_timeout(SILENCE).keepalives_idle(SILENCE / 2).keepalives_interval(SILENCE / 10);
+            server
+                .tcp_user_timeout(SILENCE)
+                .keepalives_idle(SILENCE / 2)
+                .keepalives_interval(SILENCE / 10);
             server
         };
         let servers: Vec<Config> = all.get_hosts().iter().enumerate().map(server).collect();
         if servers.is_empty() {
             return Err(invalid("names no host", "for a Unix socket, add ?host=/run/postgresql"));
         }
-        Ok(Self { servers, authorities, password_file: password_file.map(|file| config.join(file)) })
+        Ok(Self {
+            servers,
+            authorities,
+            password_file: password_file.map(|file| config.join(file)),
+        })
     }
 
     /// The file is read for each connection, so a new password needs no restart.
@@ -145,19 +173,24 @@ impl Address {
     fn tls(&self) -> std::result::Result<MakeRustlsConnect, String> {
         let mut roots = RootCertStore::empty();
         if let Some(file) = &self.authorities {
-            let read = CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<std::result::Result<Vec<_>, _>>);
-            roots.add_parsable_certificates(read.map_err(|error| format!("{}: {error}", file.display()))?);
+            let read = CertificateDer::pem_file_iter(file)
+                .and_then(Iterator::collect::<std::result::Result<Vec<_>, _>>);
+            roots.add_parsable_certificates(
+                read.map_err(|error| format!("{}: {error}", file.display()))?,
+            );
         } else if self.servers.iter().any(|server| server.get_ssl_mode() != SslMode::Disable) {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
         let builder = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
-        let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+        let builder =
+            builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
         Ok(MakeRustlsConnect::new(builder.with_root_certificates(roots).with_no_client_auth()))
     }
 
     /// Checks the files that a connection needs, which no waiting would repair.
     pub fn check(&self) -> std::result::Result<(), Problem> {
-        let hint = "the daemon's user must be able to read the files that the section 'ledger' names";
+        let hint =
+            "the daemon's user must be able to read the files that the section 'ledger' names";
         self.password().and(self.tls()).map(drop).map_err(|why| Problem::new(why, hint))
     }
 
@@ -170,7 +203,8 @@ impl Address {
             let mut server = server.clone();
             password.as_ref().map(|password| server.password(password));
             let connect = async {
-                let (client, connection) = server.application_name(name).connect(tls.clone()).await?;
+                let (client, connection) =
+                    server.application_name(name).connect(tls.clone()).await?;
                 tokio::spawn(connection);
                 client.batch_execute(SESSION).await.map(|()| client)
             };
@@ -200,11 +234,18 @@ mod tests {
     #[test]
     fn each_host_gets_its_port_and_verified_tls_unless_that_is_switched_off() {
         let servers = |url| {
-            let describe = |server: &Config| (name_of(server), server.get_ssl_mode() == SslMode::Require);
+            let describe =
+                |server: &Config| (name_of(server), server.get_ssl_mode() == SslMode::Require);
             parse(url).unwrap().servers.iter().map(describe).collect::<Vec<_>>()
         };
-        assert_eq!(servers("postgres://u@a,b:6000/d"), [("a:5432".into(), true), ("b:6000".into(), true)]);
-        assert_eq!(servers("postgresql://localhost/d?sslmode=require"), [("localhost:5432".into(), true)]);
+        assert_eq!(
+            servers("postgres://u@a,b:6000/d"),
+            [("a:5432".into(), true), ("b:6000".into(), true)]
+        );
+        assert_eq!(
+            servers("postgresql://localhost/d?sslmode=require"),
+            [("localhost:5432".into(), true)]
+        );
         assert_eq!(servers("postgres://a/d?sslmode=disable"), [("a:5432".into(), false)]);
         assert_eq!(servers("postgres:///d?host=/run/pg&port=7"), [("/run/pg:7".into(), false)]);
         let authorities = parse("postgres://a/d?sslrootcert=my%20ca.pem").unwrap().authorities;

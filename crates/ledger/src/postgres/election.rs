@@ -16,7 +16,8 @@ use crate::sqlite::schema::FORMAT;
 use crate::{LedgerError, Result};
 
 /// An epoch that is later than any before it, also if the server's clock has been stepped back.
-pub(crate) const NEXT_EPOCH: &str = "greatest((extract(epoch FROM clock_timestamp()) * 1000)::bigint,
+pub(crate) const NEXT_EPOCH: &str =
+    "greatest((extract(epoch FROM clock_timestamp()) * 1000)::bigint,
     (SELECT max(epoch) + 1 FROM terms), (SELECT complete_since FROM ledger))";
 
 #[derive(Clone, Debug)]
@@ -73,15 +74,23 @@ impl Election {
             let client = self.address.connect(&format!("onequeue {}", self.daemon)).await?;
             schema::join(&client).await?;
             // A daemon that is frozen in the middle of a takeover must not hold up the others.
-            client.batch_execute("SET idle_in_transaction_session_timeout = '2s'; SET lock_timeout = '2s'").await?;
-            client.batch_execute("DELETE FROM daemons WHERE seen_at < now() - interval '7 days'").await?;
+            client
+                .batch_execute(
+                    "SET idle_in_transaction_session_timeout = '2s'; SET lock_timeout = '2s'",
+                )
+                .await?;
+            client
+                .batch_execute("DELETE FROM daemons WHERE seen_at < now() - interval '7 days'")
+                .await?;
             self.client = Some(client);
         }
         Ok(())
     }
 
     fn client(&self) -> Result<&Client> {
-        self.client.as_ref().ok_or_else(|| LedgerError::Disconnected("there is no connection".to_owned()))
+        self.client
+            .as_ref()
+            .ok_or_else(|| LedgerError::Disconnected("there is no connection".to_owned()))
     }
 
     /// Shows that this daemon is alive, and only then looks who leads. A takeover locks the leader's
@@ -105,9 +114,11 @@ impl Election {
         let mut leader = None;
         if let Some(epoch) = state.try_get(3)? {
             self.last_seen.record(Commit { epoch, number: state.try_get(4)? });
-            leader = Some(Leader { epoch, daemon: state.try_get(5)?, heartbeats: state.try_get(6)? });
+            leader =
+                Some(Leader { epoch, daemon: state.try_get(5)?, heartbeats: state.try_get(6)? });
         }
-        let is_too_new = usize::try_from(state.try_get::<_, i64>(0)?).is_ok_and(|format| format > FORMAT);
+        let is_too_new =
+            usize::try_from(state.try_get::<_, i64>(0)?).is_ok_and(|format| format > FORMAT);
         let moved = state.try_get::<_, bool>(2)?.then_some(LedgerError::MovedToFile);
 
         let sql = "SELECT id, card, extract(epoch FROM clock_timestamp() - seen_at)::float8 FROM daemons ORDER BY id";
@@ -144,7 +155,12 @@ impl Election {
             let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
                        WHERE datname = current_database() AND usename = session_user AND application_name = $1";
             client.query_typed(sql, &[(&writer_name(daemon), Type::TEXT)]).await?;
-            client.query_typed("UPDATE terms SET is_over = true WHERE epoch = $1", &[(epoch, Type::INT8)]).await?;
+            client
+                .query_typed(
+                    "UPDATE terms SET is_over = true WHERE epoch = $1",
+                    &[(epoch, Type::INT8)],
+                )
+                .await?;
         }
         // The index that allows one leader decides between daemons that try at the same time.
         let sql = format!(

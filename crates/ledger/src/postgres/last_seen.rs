@@ -21,10 +21,20 @@ pub(super) struct LastSeen(Mutex<Commit>, Option<File>);
 
 impl LastSeen {
     pub fn open(path: &Path) -> Self {
-        let file = File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path).ok();
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(path)
+            .ok();
         let read = |offset| {
             let mut bytes = [0; 8];
-            file.as_ref()?.read_exact_at(&mut bytes, offset).ok().map(|()| i64::from_be_bytes(bytes))
+            file.as_ref()?
+                .read_exact_at(&mut bytes, offset)
+                .ok()
+                .map(|()| i64::from_be_bytes(bytes))
         };
         let commit = read(0).zip(read(8)).map(|(epoch, number)| Commit { epoch, number });
         Self(Mutex::new(commit.unwrap_or_default()), file)

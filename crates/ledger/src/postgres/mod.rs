@@ -19,8 +19,8 @@ use onequeue_clock::Lease;
 use tokio_postgres::error::{Severity, SqlState};
 
 pub use self::address::Address;
-pub use self::election::{Daemon, Election, Replication, Roll};
 pub(crate) use self::election::NEXT_EPOCH;
+pub use self::election::{Daemon, Election, Replication, Roll};
 use self::last_seen::{Commit, LastSeen};
 pub(crate) use self::session::Session;
 use crate::restore::EarlierCopy;
@@ -39,12 +39,17 @@ fn describe(error: &tokio_postgres::Error) -> String {
 
 impl From<tokio_postgres::Error> for LedgerError {
     fn from(error: tokio_postgres::Error) -> Self {
-        let failed = error.as_db_error().filter(|error| error.parsed_severity() == Some(Severity::Error));
+        let failed =
+            error.as_db_error().filter(|error| error.parsed_severity() == Some(Severity::Error));
         match failed.map(|error| error.code()) {
             // A server that has become a replica is as good as gone.
-            None | Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => Self::Disconnected(describe(&error)),
+            None | Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => {
+                Self::Disconnected(describe(&error))
+            }
             Some(&SqlState::DISK_FULL) => Self::Full,
-            Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => Self::Damaged(describe(&error)),
+            Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => {
+                Self::Damaged(describe(&error))
+            }
             Some(_) => Self::Refused(describe(&error)),
         }
     }
@@ -109,7 +114,8 @@ impl Store for Postgres {
     }
 
     fn take_earlier_copy(&self) -> Result<Option<EarlierCopy>> {
-        let sql = "UPDATE ledger SET has_gap = false, complete_since = ?1 WHERE has_gap RETURNING true";
+        let sql =
+            "UPDATE ledger SET has_gap = false, complete_since = ?1 WHERE has_gap RETURNING true";
         let has_gap = self.sql().optional::<bool>(sql, values![self.term.epoch])?;
         has_gap.map(|_| EarlierCopy::unmarked(self.sql())).transpose()
     }

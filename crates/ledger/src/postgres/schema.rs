@@ -8,7 +8,8 @@ use crate::sqlite::schema::FORMAT;
 use crate::{LedgerError, Result};
 
 /// Each migration, with the format that it leads to. This list only ever grows.
-const MIGRATIONS: [(usize, &str); 1] = [(10, include_str!("../../migrations/postgres/10-initial.sql"))];
+const MIGRATIONS: [(usize, &str); 1] =
+    [(10, include_str!("../../migrations/postgres/10-initial.sql"))];
 
 /// The advisory lock that each daemon shares for as long as it is connected, and that a restore or a
 /// move needs for itself. The number spells "onequeue".

@@ -65,7 +65,11 @@ fn type_of(value: &Value<'_>) -> Type {
 }
 
 impl ToSql for Value<'_> {
-    fn to_sql(&self, to: &Type, out: &mut BytesMut) -> std::result::Result<IsNull, Box<dyn Error + Sync + Send>> {
+    fn to_sql(
+        &self,
+        to: &Type,
+        out: &mut BytesMut,
+    ) -> std::result::Result<IsNull, Box<dyn Error + Sync + Send>> {
         match self {
             Self::Integer(Some(number)) => number.to_sql_checked(to, out),
             Self::Text(Some(text)) => escape(text).to_sql_checked(to, out),
@@ -89,7 +93,9 @@ impl Row for tokio_postgres::Row {
     fn value(&self, column: usize) -> Result<Value<'_>> {
         let value = match self.columns().get(column).map(|column| column.type_()) {
             Some(&Type::INT8) => self.try_get(column).map(Value::Integer),
-            Some(&Type::BOOL) => self.try_get(column).map(|is: Option<bool>| Value::Integer(is.map(i64::from))),
+            Some(&Type::BOOL) => {
+                self.try_get(column).map(|is: Option<bool>| Value::Integer(is.map(i64::from)))
+            }
             Some(&Type::BYTEA) => {
                 self.try_get(column).map(|bytes: Option<&[u8]>| Value::Bytes(bytes.map(Cow::from)))
             }
@@ -113,14 +119,25 @@ impl Session {
     pub fn open(address: &Address, name: &str, lease: Lease) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let client = runtime.block_on(address.connect(name)).inspect_err(|_| lease.end())?;
-        Ok(Self { client, statements: RefCell::default(), queued: RefCell::default(), lease, runtime })
+        Ok(Self {
+            client,
+            statements: RefCell::default(),
+            queued: RefCell::default(),
+            lease,
+            runtime,
+        })
     }
 
-    fn wait<T>(&self, work: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
-        let result = match self.runtime.block_on(async { tokio::time::timeout(ANSWER_TIMEOUT, work).await }) {
-            Ok(result) => result.map_err(LedgerError::from),
-            Err(_) => Err(LedgerError::Disconnected("it has stopped answering".to_owned())),
-        };
+    fn wait<T>(
+        &self,
+        work: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
+        let result =
+            match self.runtime.block_on(async { tokio::time::timeout(ANSWER_TIMEOUT, work).await })
+            {
+                Ok(result) => result.map_err(LedgerError::from),
+                Err(_) => Err(LedgerError::Disconnected("it has stopped answering".to_owned())),
+            };
         if let Err(LedgerError::Disconnected(_)) = result {
             self.lease.end();
         }
@@ -138,7 +155,10 @@ impl Session {
     }
 
     /// Sends the queued statements, and right behind them the request that `last` makes.
-    fn after_queued<T>(&self, last: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
+    fn after_queued<T>(
+        &self,
+        last: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>,
+    ) -> Result<T> {
         let queued = self.queued.take();
         self.wait(async {
             // The driver sends a request when its future is first polled.
@@ -180,10 +200,12 @@ impl Session {
     /// Adds rows to a table, far faster than statements would.
     pub fn copy_in(&self, table: &str, columns: &str, rows: &[Vec<Value<'_>>]) -> Result<()> {
         let described = self.prepare(&format!("SELECT {columns} FROM {table}"), &[])?;
-        let types: Vec<Type> = described.columns().iter().map(|column| column.type_().clone()).collect();
+        let types: Vec<Type> =
+            described.columns().iter().map(|column| column.type_().clone()).collect();
         let copy = self.prepare(&format!("COPY {table} ({columns}) FROM STDIN BINARY"), &[])?;
         self.after_queued(async {
-            let mut writer = pin!(BinaryCopyInWriter::new(self.client.copy_in(&copy).await?, &types));
+            let mut writer =
+                pin!(BinaryCopyInWriter::new(self.client.copy_in(&copy).await?, &types));
             for row in rows {
                 writer.as_mut().write_raw(row).await?;
             }

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use rusqlite::{Connection, Transaction};
 use rusqlite::config::DbConfig;
+use rusqlite::{Connection, Transaction};
 use rusqlite_migration::{Error, M, Migrations};
 
 use super::upgrade;
@@ -26,11 +26,15 @@ fn migrations() -> [M<'static>; FORMAT] {
         M::up(include_str!("../../migrations/sqlite/7-numbers.sql")),
         M::up(include_str!("../../migrations/sqlite/8-outbox.sql")),
         M::up(include_str!("../../migrations/sqlite/9-usage.sql")),
-        M::up_with_hook(include_str!("../../migrations/sqlite/10-packing.sql"), |transaction: &Transaction<'_>| {
-            // A hook has no other way to pass its own error on.
-            let wrap = |error: LedgerError| rusqlite::Error::ToSqlConversionFailure(error.into());
-            Ok(upgrade::pack_records(transaction).map_err(wrap)?)
-        }),
+        M::up_with_hook(
+            include_str!("../../migrations/sqlite/10-packing.sql"),
+            |transaction: &Transaction<'_>| {
+                // A hook has no other way to pass its own error on.
+                let wrap =
+                    |error: LedgerError| rusqlite::Error::ToSqlConversionFailure(error.into());
+                Ok(upgrade::pack_records(transaction).map_err(wrap)?)
+            },
+        ),
     ]
 }
 

@@ -14,7 +14,11 @@ use crate::sql::{Value, values};
 use crate::{PAGE, Records, Result};
 
 impl Records<'_> {
-    pub(super) fn runs_where(&self, condition: &str, values: &[Value<'_>]) -> Result<Vec<StoredRun>> {
+    pub(super) fn runs_where(
+        &self,
+        condition: &str,
+        values: &[Value<'_>],
+    ) -> Result<Vec<StoredRun>> {
         let sql = format!("SELECT id, due_at, body FROM runs WHERE {condition}");
         self.0.rows(&sql, values, |row| {
             let due_at = row.get::<Option<i64>>(1)?.and_then(|at| Timestamp::from_second(at).ok());
@@ -23,7 +27,8 @@ impl Records<'_> {
     }
 
     fn run_ids(&self, condition: &str, values: &[Value<'_>]) -> Result<Vec<RunId>> {
-        self.0.rows(&format!("SELECT id FROM runs {condition}"), values, |row| row.get(0).map(RunId))
+        self.0
+            .rows(&format!("SELECT id FROM runs {condition}"), values, |row| row.get(0).map(RunId))
     }
 
     /// Returns those of the runs that still exist.
@@ -129,7 +134,12 @@ impl Records<'_> {
         let (first, last) = user.map_or(("", &*highest), |user| (user, user));
         self.0.each(sql, values![span.number(), first, last], &mut |row| {
             let [user, account, cluster, partition] = [0, 1, 2, 3].map(|column| row.text(column));
-            let key = Key { user: &user?, account: &account?, cluster: &cluster?, partition: &partition? };
+            let key = Key {
+                user: &user?,
+                account: &account?,
+                cluster: &cluster?,
+                partition: &partition?,
+            };
             row.json(4).map(|sums| take(key, sums))
         })
     }

@@ -37,7 +37,8 @@ impl Transaction<'_> {
     /// Adds a run to the totals, or with a `sign` of -1 takes it away.
     fn count_run(&mut self, run: &Run, sign: i64) -> Result<()> {
         let Key { user, account, cluster, partition } = Key::of(run);
-        let is_row = "span = ?1 AND \"user\" = ?2 AND account = ?3 AND cluster = ?4 AND partition = ?5";
+        let is_row =
+            "span = ?1 AND \"user\" = ?2 AND account = ?3 AND cluster = ?4 AND partition = ?5";
         for span in Span::of_run(&self.time_zone()?, run) {
             let number = span.number();
             let key = values![number, user, account, cluster, partition];
@@ -77,18 +78,21 @@ impl Transaction<'_> {
             None => "INSERT INTO runs (job, cluster, native_id, \"user\", started_at, ended_at, idle_seconds, due_at, body)
                      VALUES (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) RETURNING id",
         };
-        let id = self.records.0.one(sql, values![
-            before.map(|before| before.id.0),
-            run.job,
-            run.cluster,
-            run.native_id,
-            run.owner.name,
-            started_at.unwrap_or(ended_at),
-            ended_at,
-            idle_seconds,
-            if is_due { Some(0) } else { due_at },
-            to_packed(run)?,
-        ]);
+        let id = self.records.0.one(
+            sql,
+            values![
+                before.map(|before| before.id.0),
+                run.job,
+                run.cluster,
+                run.native_id,
+                run.owner.name,
+                started_at.unwrap_or(ended_at),
+                ended_at,
+                idle_seconds,
+                if is_due { Some(0) } else { due_at },
+                to_packed(run)?,
+            ],
+        );
         id.map(RunId)
     }
 
@@ -142,7 +146,14 @@ impl Transaction<'_> {
         }
         // The import of the clusters' accounting finds these runs, in far fewer calls than a query for each.
         let sql = "UPDATE runs SET due_at = NULL WHERE job > ?1 AND job <= ?2 AND ended_at < ?3";
-        self.execute(sql, values![after.0, jobs.last().map_or(0, |last| last.id.0), onequeue_clock::wall().as_second() - 3600])?;
+        self.execute(
+            sql,
+            values![
+                after.0,
+                jobs.last().map_or(0, |last| last.id.0),
+                onequeue_clock::wall().as_second() - 3600
+            ],
+        )?;
         match jobs.last() {
             Some(last) => self.put_bookmark(COUNTED_JOBS, &last.id),
             None => self.remove_bookmark(COUNTED_JOBS),
@@ -183,8 +194,10 @@ impl Transaction<'_> {
             for name in &related {
                 jobs.extend(self.records.by_native_id(name, &native_id)?);
             }
-            let stored =
-                self.records.runs_where("cluster = ?1 AND native_id = ?2 ORDER BY id", values![&cluster, &native_id])?;
+            let stored = self.records.runs_where(
+                "cluster = ?1 AND native_id = ?2 ORDER BY id",
+                values![&cluster, &native_id],
+            )?;
             let mut runs = runs_in(&stored);
             let places = merge::add_records(&mut runs, &records, &jobs, is_new);
             let ids = self.save_runs(&stored, &runs)?;

@@ -4,7 +4,9 @@ use jiff::Timestamp;
 use onequeue_ledger::{Ledger, LedgerError, Transaction};
 use onequeue_model::control::JobAction;
 use onequeue_model::job_search::{Entry, Kind, Matches, Search, Sort};
-use onequeue_model::{Attempt, Bytes, EventKind, Job, JobId, JobKind, Owner, Request, Spool, State};
+use onequeue_model::{
+    Attempt, Bytes, EventKind, Job, JobId, JobKind, Owner, Request, Spool, State,
+};
 
 use crate::{Store, add};
 
@@ -50,7 +52,6 @@ async fn change_that_fails_leaves_nothing_in_memory_or_on_disk(store: Store) {
     assert_eq!(reopened.iter().map(|job| job.id).collect::<Vec<_>>(), [id]);
 }
 
-
 async fn changes_that_wait_together_share_a_commit(store: Store) {
     let ledger = store.open().await;
     let (release, released) = std::sync::mpsc::channel();
@@ -66,7 +67,6 @@ async fn changes_that_wait_together_share_a_commit(store: Store) {
     assert_eq!([a, b, c], [1, 2, 3].map(|id| Ok(JobId(id))));
     assert_eq!(*ledger.commits().borrow(), 1);
 }
-
 
 async fn native_id_of_an_array_finds_its_tasks_and_no_others(store: Store) {
     let ledger = store.open().await;
@@ -86,8 +86,9 @@ async fn native_id_of_an_array_finds_its_tasks_and_no_others(store: Store) {
     }
 }
 
-
-async fn jobs_of_a_cluster_and_the_counts_follow_each_change_and_are_the_same_after_a_restart(store: Store) {
+async fn jobs_of_a_cluster_and_the_counts_follow_each_change_and_are_the_same_after_a_restart(
+    store: Store,
+) {
     let mut ledger = store.open().await;
     let seen = |ledger: &Ledger| {
         let ids = |names: &[&str]| -> Vec<u64> {
@@ -127,7 +128,9 @@ async fn jobs_of_a_cluster_and_the_counts_follow_each_change_and_are_the_same_af
     }
 }
 
-async fn equal_scripts_and_environments_are_stored_once_until_their_last_job_is_removed(store: Store) {
+async fn equal_scripts_and_environments_are_stored_once_until_their_last_job_is_removed(
+    store: Store,
+) {
     let ledger = store.open().await;
     let request = |script: &[u8]| Request {
         script: Bytes(script.to_vec()),
@@ -142,7 +145,10 @@ async fn equal_scripts_and_environments_are_stored_once_until_their_last_job_is_
         ledger.write(put).await.unwrap();
     }
     for (removed, texts) in [(1, 3), (3, 2), (2, 0)] {
-        assert_eq!(ledger.read(|records| records.request(JobId(2))).await, Ok(Some(request(b"one"))));
+        assert_eq!(
+            ledger.read(|records| records.request(JobId(2))).await,
+            Ok(Some(request(b"one")))
+        );
         ledger.write(move |transaction| transaction.remove(JobId(removed))).await.unwrap();
         let copy = store.backup_of(&ledger).await;
         assert_eq!(copy.query_row("SELECT count(*) FROM texts", [], |row| row.get(0)), Ok(texts));
@@ -154,16 +160,23 @@ async fn any_text_is_stored_and_found_as_it_is(store: Store) {
     let text = "a\0b\x01\x01'?1$1\u{1f680}";
     let mut job = Job { id: JobId(1), name: text.to_owned(), ..Job::default() };
     job.placement.partition = Some((0..5000).map(|number| format!("{number:x}")).collect());
-    let cancelled = Job { state: State::Cancelled, ended_at: Some(Timestamp::UNIX_EPOCH), ..job.clone() };
-    let event = EventKind::ControlRequested { action: JobAction::Cancel, by: text.to_owned() }.at(Timestamp::UNIX_EPOCH);
+    let cancelled =
+        Job { state: State::Cancelled, ended_at: Some(Timestamp::UNIX_EPOCH), ..job.clone() };
+    let event = EventKind::ControlRequested { action: JobAction::Cancel, by: text.to_owned() }
+        .at(Timestamp::UNIX_EPOCH);
     let put = move |transaction: &mut Transaction<'_>| {
         transaction.put(job, &[])?;
         transaction.put(cancelled, &[event])?;
         transaction.put_key(JobId(1), 0, text, text)
     };
     ledger.write(put).await.unwrap();
-    assert!(ledger.read(|records| records.history(JobId(1))).await.unwrap()[0].message.contains(text));
-    assert_eq!(ledger.read(move |records| records.by_key(0, text)).await, Ok(Some((JobId(1), text.to_owned()))));
+    assert!(
+        ledger.read(|records| records.history(JobId(1))).await.unwrap()[0].message.contains(text)
+    );
+    assert_eq!(
+        ledger.read(move |records| records.by_key(0, text)).await,
+        Ok(Some((JobId(1), text.to_owned())))
+    );
     assert_eq!(ledger.read(move |records| records.by_native_id(text, text)).await, Ok(Vec::new()));
     let search = Search { text: "\0B".to_owned(), take: 1, ..Search::default() };
     assert_eq!(ledger.search(&search).await.unwrap().ids, [JobId(1)]);
@@ -177,23 +190,48 @@ async fn every_search_finds_what_a_scan_of_all_jobs_would(store: Store) {
         owner: Owner { uid: id as u32 % 2, name: format!("user{}", id % 2) },
         state: State::ALL[id as usize % 13],
         stale: id.is_multiple_of(50).then(String::new),
-        ended_at: Timestamp::from_second((id * 31 % 200) as i64).ok().filter(|_| !id.is_multiple_of(7)),
+        ended_at: Timestamp::from_second((id * 31 % 200) as i64)
+            .ok()
+            .filter(|_| !id.is_multiple_of(7)),
         unlisted: id == 9,
         ..Job::default()
     };
-    ledger.write(move |transaction| (1..=900).try_for_each(|id| transaction.put(job(id), &[]))).await.unwrap();
+    ledger
+        .write(move |transaction| (1..=900).try_for_each(|id| transaction.put(job(id), &[])))
+        .await
+        .unwrap();
     let scopes = [(None, None), (Some(0), None), (None, Some("user1".to_owned()))];
-    for ((uid, user), kind) in scopes.iter().flat_map(|scope| [Kind::Any, Kind::Waiting, Kind::Stale].map(|kind| (scope.clone(), kind))) {
-        for (sort, ascending) in [Sort::Id, Sort::Ended, Sort::Name].into_iter().flat_map(|sort| [(sort, true), (sort, false)]) {
+    for ((uid, user), kind) in scopes
+        .iter()
+        .flat_map(|scope| [Kind::Any, Kind::Waiting, Kind::Stale].map(|kind| (scope.clone(), kind)))
+    {
+        for (sort, ascending) in [Sort::Id, Sort::Ended, Sort::Name]
+            .into_iter()
+            .flat_map(|sort| [(sort, true), (sort, false)])
+        {
             for (text, since, skip) in [("", None, 140), ("RUN-5", None, 0), ("", Some(100), 3)] {
                 let ended_since = since.map(|second| Timestamp::from_second(second).unwrap());
                 let (user, text) = (user.clone(), text.to_owned());
-                let search = Search { uid, user, kind, text, ended_since, sort, ascending, skip, take: 20, ..Search::default() };
+                let search = Search {
+                    uid,
+                    user,
+                    kind,
+                    text,
+                    ended_since,
+                    sort,
+                    ascending,
+                    skip,
+                    take: 20,
+                    ..Search::default()
+                };
                 let mut all = Matches::new(&search, false);
                 all.add((1..=900).filter_map(|id| Entry::of(&job(id))).collect());
                 let (all, found) = (all.finish(), ledger.search(&search).await.unwrap());
                 assert_eq!(found.ids, all.ids, "{search:?}");
-                assert!(if found.has_more { found.total < all.total } else { found.total == all.total }, "{search:?}");
+                assert!(
+                    if found.has_more { found.total < all.total } else { found.total == all.total },
+                    "{search:?}"
+                );
             }
         }
     }

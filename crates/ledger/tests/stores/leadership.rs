@@ -21,7 +21,8 @@ async fn leader_whose_term_is_over_commits_nothing_though_it_believes_in_its_lea
 async fn leader_that_stalls_in_a_transaction_holds_up_no_takeover_and_commits_nothing() {
     let (store, lease) = (Store::postgres(), Lease::default());
     let old = store.lead("a", lease.clone()).await;
-    let ((stalls, stalled), (wake, woken)) = (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
+    let ((stalls, stalled), (wake, woken)) =
+        (tokio::sync::oneshot::channel(), std::sync::mpsc::channel());
     let write = old.write(move |transaction| {
         let id = add(transaction)?;
         transaction.records.last_id()?;
@@ -35,7 +36,10 @@ async fn leader_that_stalls_in_a_transaction_holds_up_no_takeover_and_commits_no
         new
     };
     let (written, new) = tokio::join!(write, take_over);
-    assert!(matches!(written, Err(LedgerError::Disconnected(_))) && !lease.is_held(), "{written:?}");
+    assert!(
+        matches!(written, Err(LedgerError::Disconnected(_))) && !lease.is_held(),
+        "{written:?}"
+    );
     assert_eq!(new.write(add).await, Ok(JobId(1)));
 }
 
@@ -50,7 +54,10 @@ async fn takeover_fails_after_a_new_heartbeat_and_for_all_but_one_of_those_who_t
     assert!(b.take_over(seen.as_ref(), Lease::default()).await.unwrap().is_none());
 
     let seen = b.heartbeat().await.unwrap().leader;
-    let (by_b, by_c) = tokio::join!(b.take_over(seen.as_ref(), Lease::default()), c.take_over(seen.as_ref(), Lease::default()));
+    let (by_b, by_c) = tokio::join!(
+        b.take_over(seen.as_ref(), Lease::default()),
+        c.take_over(seen.as_ref(), Lease::default())
+    );
     assert_ne!(by_b.unwrap().is_some(), by_c.unwrap().is_some());
 }
 
@@ -60,7 +67,10 @@ async fn daemon_of_an_older_version_does_not_stand() {
     let store = Store::postgres();
     store.open().await;
     store.sql("UPDATE ledger SET format = format + 1");
-    assert_eq!(store.join("b").await.heartbeat().await.unwrap().obstacle, Some(LedgerError::TooNew));
+    assert_eq!(
+        store.join("b").await.heartbeat().await.unwrap().obstacle,
+        Some(LedgerError::TooNew)
+    );
 }
 
 #[tokio::test]
@@ -77,5 +87,8 @@ async fn both_stores_have_the_same_columns_and_named_indexes() {
         WHERE table_schema = 'public' AND table_name NOT IN ('ledger', 'terms', 'daemons')
         UNION SELECT indexname FROM pg_indexes WHERE schemaname = 'public' AND indexname !~ 'key$|one_leader'
     ) lines ORDER BY 1"#;
-    assert_eq!(store.sql(in_database), file.query_row(in_file, [], |row| row.get::<_, String>(0)).unwrap());
+    assert_eq!(
+        store.sql(in_database),
+        file.query_row(in_file, [], |row| row.get::<_, String>(0)).unwrap()
+    );
 }

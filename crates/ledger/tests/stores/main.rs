@@ -20,7 +20,8 @@ fn add(transaction: &mut Transaction<'_>) -> Result<JobId, LedgerError> {
 }
 
 fn server() -> String {
-    std::env::var("LAB_POOL").expect("this test needs the labs; run scripts/test as root") + "/postgres"
+    std::env::var("LAB_POOL").expect("this test needs the labs; run scripts/test as root")
+        + "/postgres"
 }
 
 fn sql(database: &str, statements: &str) -> String {
@@ -55,9 +56,14 @@ impl Store {
     }
 
     async fn join(&self, daemon: &str) -> Election {
-        let url = format!("postgres:///{}?user=onequeue&host={}", self.database.as_ref().unwrap(), server());
+        let url = format!(
+            "postgres:///{}?user=onequeue&host={}",
+            self.database.as_ref().unwrap(),
+            server()
+        );
         let address = Address::new(&url, None, self.dir.path()).unwrap();
-        let mut election = Election::new(address, daemon.to_owned(), String::new(), &self.dir.path().join(daemon));
+        let mut election =
+            Election::new(address, daemon.to_owned(), String::new(), &self.dir.path().join(daemon));
         election.connect().await.unwrap();
         election
     }
@@ -66,7 +72,9 @@ impl Store {
     async fn lead(&self, daemon: &str, lease: Lease) -> Ledger {
         let election = self.join(daemon).await;
         let leader = election.heartbeat().await.unwrap().leader;
-        Ledger::lead(election.take_over(leader.as_ref(), lease).await.unwrap().unwrap(), 1).await.unwrap()
+        Ledger::lead(election.take_over(leader.as_ref(), lease).await.unwrap().unwrap(), 1)
+            .await
+            .unwrap()
     }
 
     async fn open(&self) -> Ledger {
@@ -85,6 +93,8 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        self.database.iter().for_each(|name| drop(sql("postgres", &format!("DROP DATABASE {name} (FORCE)"))));
+        self.database
+            .iter()
+            .for_each(|name| drop(sql("postgres", &format!("DROP DATABASE {name} (FORCE)"))));
     }
 }

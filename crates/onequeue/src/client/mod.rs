@@ -174,13 +174,16 @@ impl Client {
                 }
                 Ok(reply)
                     if reply.headers().contains_key(NOT_FORWARDED)
-                        && let Some(remote) = self.remote.as_ref().filter(|remote| passed + 1 < remote.count()) =>
+                        && let Some(remote) =
+                            self.remote.as_ref().filter(|remote| passed + 1 < remote.count()) =>
                 {
                     remote.pass_over();
                     passed += 1;
                 }
                 // An earlier try may have been carried out.
-                Ok(reply) if reply.headers().contains_key(NOT_FORWARDED) && tried > 1 && is_change => {
+                Ok(reply)
+                    if reply.headers().contains_key(NOT_FORWARDED) && tried > 1 && is_change =>
+                {
                     return Err(outcome_unknown(Problem::from(decode::<Failure>(&reply)?.error)));
                 }
                 Ok(reply) => break reply,

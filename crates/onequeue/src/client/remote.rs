@@ -2,9 +2,9 @@
 //! credential.
 
 use std::io::ErrorKind;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use hyper::Uri;
@@ -12,9 +12,9 @@ use hyper::header::HeaderValue;
 use onequeue_model::Problem;
 use onequeue_model::text::last_words;
 use tokio::io::{DuplexStream, copy_bidirectional, duplex};
-use tokio::task::JoinSet;
 use tokio::net::TcpStream;
 use tokio::process::Command;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -62,9 +62,16 @@ impl Address {
             self.connector.connect(self.name.clone(), stream).await
         };
         let connected = timeout(CONNECT_TIMEOUT, connect).await;
-        connected.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into())).map_err(|error| match error.kind() {
-            ErrorKind::InvalidData => Failure::Untrusted(format!("there is no trusted connection to {host}: {error}")),
-            _ => Failure::Unreached(format!("the site's daemon at {host}:{} cannot be reached: {error}", self.port)),
+        connected.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into())).map_err(|error| {
+            match error.kind() {
+                ErrorKind::InvalidData => {
+                    Failure::Untrusted(format!("there is no trusted connection to {host}: {error}"))
+                }
+                _ => Failure::Unreached(format!(
+                    "the site's daemon at {host}:{} cannot be reached: {error}",
+                    self.port
+                )),
+            }
         })
     }
 
@@ -125,8 +132,10 @@ impl RemoteDaemon {
             let hint = "write it as https://HOST:PORT, with commas between several";
             Problem::new(format!("'{url:.80}' is not a daemon's address"), hint).at(URL_VARIABLE)
         };
-        let parse = |url: &str| url.parse().ok().and_then(host_and_port).ok_or_else(|| invalid(url));
-        let listed = urls.split(|c: char| c == ',' || c.is_whitespace()).filter(|url| !url.is_empty());
+        let parse =
+            |url: &str| url.parse().ok().and_then(host_and_port).ok_or_else(|| invalid(url));
+        let listed =
+            urls.split(|c: char| c == ',' || c.is_whitespace()).filter(|url| !url.is_empty());
         let places = listed.map(parse).collect::<Result<Vec<_>, _>>()?;
         if places.is_empty() {
             return Err(invalid(&urls));
@@ -151,7 +160,8 @@ impl RemoteDaemon {
     }
 
     async fn connect_to_any(&self) -> Result<Box<dyn Stream>, Vec<Failure>> {
-        let order = self.addresses.iter().enumerate().cycle().skip(self.first.load(Ordering::Relaxed));
+        let order =
+            self.addresses.iter().enumerate().cycle().skip(self.first.load(Ordering::Relaxed));
         let start = |(turn, (place, address)): (u32, (usize, &Address))| {
             let address = address.clone();
             async move {
@@ -192,7 +202,8 @@ impl RemoteDaemon {
                 sleep(Duration::from_millis(200)).await;
                 continue;
             }
-            let whys = failures.into_iter().map(|(Failure::Unreached(why) | Failure::Untrusted(why))| why);
+            let whys =
+                failures.into_iter().map(|(Failure::Unreached(why) | Failure::Untrusted(why))| why);
             return Err(Problem { message: whys.collect::<Vec<_>>().join("; "), ..problem });
         }
     }

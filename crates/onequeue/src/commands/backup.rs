@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use onequeue_config::Paths;
 use nix::unistd::geteuid;
 use onequeue_api::Backup;
+use onequeue_config::Paths;
 use onequeue_ledger::backup;
 use onequeue_ledger::postgres::Address;
 use onequeue_ledger::transfer::{self, BackupSession};
@@ -16,8 +16,8 @@ use tempfile::NamedTempFile;
 
 use super::ledger;
 use crate::client::Client;
-use crate::error::Error;
 use crate::client::remote::RemoteDaemon;
+use crate::error::Error;
 use crate::{daemon, site, terminal};
 
 pub const BACKUP_HELP: &str = "\
@@ -64,8 +64,12 @@ async fn through_daemon(client: &Client, destination: &Path) -> Result<Backup, P
     let mut temporary = temporary_file_for(destination)?;
     let backup = client.back_up().await?;
     let mut copy = || io::copy(&mut File::open(&backup.file)?, &mut temporary);
-    let moved = copy().and_then(|_| finish(temporary, destination)).and_then(|()| fs::remove_file(&backup.file));
-    moved.map_err(|error| unwritable(destination, format!("{error}; it is still at {}", backup.file)))?;
+    let moved = copy()
+        .and_then(|_| finish(temporary, destination))
+        .and_then(|()| fs::remove_file(&backup.file));
+    moved.map_err(|error| {
+        unwritable(destination, format!("{error}; it is still at {}", backup.file))
+    })?;
     Ok(Backup { file: destination.display().to_string(), ..backup })
 }
 
@@ -87,11 +91,15 @@ fn from_database(paths: &Paths, database: &Address, destination: &Path) -> Resul
 }
 
 async fn to_named_file(paths: Paths, destination: &Path) -> Result<Backup, Problem> {
-    let destination = std::path::absolute(destination).map_err(|error| unwritable(destination, error))?;
+    let destination =
+        std::path::absolute(destination).map_err(|error| unwritable(destination, error))?;
     let is_readable = !paths.is_site() || fs::read_dir(&paths.state).is_ok();
     if RemoteDaemon::from_environment()?.is_some() || !is_readable {
         let message = "only root, on the daemon's host, can write a site's backup to a named file";
-        return Err(Problem::new(message, "leave out the file name to keep the backup beside the ledger"));
+        return Err(Problem::new(
+            message,
+            "leave out the file name to keep the backup beside the ledger",
+        ));
     }
     match paths.read_settings().ok().and_then(|settings| settings.ledger) {
         Some(ledger) => {

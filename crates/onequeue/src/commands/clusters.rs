@@ -82,7 +82,10 @@ pub async fn clusters(paths: Paths, json: bool) -> Result<u8, Error> {
         terminal::print_json(&clusters)?;
     } else {
         terminal::print(&table::render(COLUMNS, clusters.iter().map(row), terminal::width()))?;
-        let daemons = client.status.as_ref().and_then(|status| onequeue_api::describe_daemons(&status.daemons));
+        let daemons = client
+            .status
+            .as_ref()
+            .and_then(|status| onequeue_api::describe_daemons(&status.daemons));
         let notes: Vec<String> = clusters.iter().flat_map(notes).chain(daemons).collect();
         if !notes.is_empty() {
             terminal::print_line("")?;

@@ -41,7 +41,9 @@ pub enum Store {
 }
 
 /// A connection to PostgreSQL blocks its thread, and has a runtime of its own.
-pub async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Problem> {
+pub async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Problem> {
     let (done, result) = oneshot::channel();
     let thread = std::thread::Builder::new().spawn(move || done.send(work()).is_ok());
     thread.map_err(|error| Problem::new(error, "check your limits with 'ulimit -a'"))?;
@@ -58,13 +60,19 @@ pub async fn without_daemon<T: Send + 'static>(
     let is_site = service_user.is_some();
     if let Some(name) = service_user {
         if !geteuid().is_root() {
-            return Err(Problem::new("this installation is a site's", "run this as root").at(paths.config.display()));
+            return Err(Problem::new("this installation is a site's", "run this as root")
+                .at(paths.config.display()));
         }
         site::become_service_user(paths, &name)?;
     }
     onequeue_exec::umask::make_private();
-    let database = paths.read_settings()?.ledger.map(|ledger| daemon::database_of(paths, &ledger)).transpose()?;
-    let running = || Problem::new(OwnerError::Running, "stop the daemon first").at(paths.lock().display());
+    let database = paths
+        .read_settings()?
+        .ledger
+        .map(|ledger| daemon::database_of(paths, &ledger))
+        .transpose()?;
+    let running =
+        || Problem::new(OwnerError::Running, "stop the daemon first").at(paths.lock().display());
     let ownership = daemon::own(paths, is_site).await?.ok_or_else(running)?;
     if !is_site {
         tokio::spawn(shared_home::keep(paths.clone(), Default::default(), oneshot::channel().0));
@@ -79,7 +87,10 @@ pub async fn without_daemon<T: Send + 'static>(
 pub async fn ledger(paths: &Paths, Action::Move { to }: Action, json: bool) -> Result<u8, Error> {
     let settings = paths.read_settings()?;
     let first_id = settings.first_job_id.get().into();
-    let unset = || Problem::new("'ledger.url' is not set", "name the database there first").at(paths.settings().display());
+    let unset = || {
+        Problem::new("'ledger.url' is not set", "name the database there first")
+            .at(paths.settings().display())
+    };
     let moved = without_daemon(paths, move |file, database| {
         let move_to = |database| match to {
             Store::Postgres => transfer::to_postgres(file, &database, first_id),
@@ -91,11 +102,15 @@ pub async fn ledger(paths: &Paths, Action::Move { to }: Action, json: bool) -> R
     let (place, note) = match to {
         Store::Postgres => (
             "PostgreSQL".to_owned(),
-            format!("the old file is now {}, and can be removed", transfer::moved_file(&paths.ledger()).display()),
+            format!(
+                "the old file is now {}, and can be removed",
+                transfer::moved_file(&paths.ledger()).display()
+            ),
         ),
         Store::Sqlite => (
             paths.ledger().display().to_string(),
-            "remove the section 'ledger' from onequeue.yml, and start only this host's daemon".to_owned(),
+            "remove the section 'ledger' from onequeue.yml, and start only this host's daemon"
+                .to_owned(),
         ),
     };
     if json {

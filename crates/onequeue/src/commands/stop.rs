@@ -23,7 +23,8 @@ async fn stop_personal_daemon(paths: &Paths) -> Result<bool, Problem> {
         let host = shared_home::other_owner(paths);
         // The daemon's end shows in the state directory, whether or not its answer arrives.
         let _ = client::exchange(link, client::request("stop", Some(&()), None)?).await;
-        while host.is_some() && shared_home::other_owner(paths) == host && Instant::now() < deadline {
+        while host.is_some() && shared_home::other_owner(paths) == host && Instant::now() < deadline
+        {
             sleep(Duration::from_millis(50)).await;
         }
         return Ok(true);

@@ -84,7 +84,9 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
     })?;
     match ended {
         End::Stopped | End::CutShort => tracing::info!("stopped"),
-        End::TakenOver => tracing::warn!("stopped, since the state directory is gone or is another host's"),
+        End::TakenOver => {
+            tracing::warn!("stopped, since the state directory is gone or is another host's")
+        }
         // A new process is the one way to be sure that nothing of the leader's goes on.
         End::Deposed => {
             tracing::warn!("this daemon no longer leads, and starts again as a standby");

@@ -31,7 +31,9 @@ pub async fn own(paths: &Paths, is_site: bool) -> Result<Option<Ownership>, Prob
                 sleep(Duration::from_millis(10)).await;
                 continue;
             }
-            OwnerError::OtherHost(_) if shared_home::other_owner(paths).is_some() => return Ok(None),
+            OwnerError::OtherHost(_) if shared_home::other_owner(paths).is_some() => {
+                return Ok(None);
+            }
             OwnerError::OtherHost(host) => format!(
                 "work on {host}, or run 'onequeue stop' there; if no daemon runs there, remove this file"
             ),

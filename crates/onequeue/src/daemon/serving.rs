@@ -82,14 +82,18 @@ impl Daemon {
         }
     }
 
-    fn listen(&self, inherited: Option<std::os::unix::net::UnixListener>) -> Result<UnixListener, Problem> {
+    fn listen(
+        &self,
+        inherited: Option<std::os::unix::net::UnixListener>,
+    ) -> Result<UnixListener, Problem> {
         let listener = inherited.map_or_else(|| socket::listen(&self.paths.socket()), Ok);
         let listener = listener.and_then(|listener| {
             listener.set_nonblocking(true).and_then(|()| UnixListener::from_std(listener))
         });
         listener.map_err(|error| {
             let hint = "set ONEQUEUE_HOME to a directory that can hold a socket";
-            Problem::new(format!("the socket cannot be made: {error}"), hint).at(self.paths.socket().display())
+            Problem::new(format!("the socket cannot be made: {error}"), hint)
+                .at(self.paths.socket().display())
         })
     }
 
@@ -116,11 +120,20 @@ impl Daemon {
             false => Ledger::open(&file, settings.first_job_id.get().into()).await,
         };
         let ledger = ledger.map_err(|error| Problem::from(error).at(file.display()))?;
-        let tenure = Tenure { ledger: ledger.clone(), lease, shared_ledger: watch::Sender::default().subscribe() };
-        let (launcher, socket) = site.map(|site| (Launcher::from(site.launcher), site.listener)).unzip();
+        let tenure = Tenure {
+            ledger: ledger.clone(),
+            lease,
+            shared_ledger: watch::Sender::default().subscribe(),
+        };
+        let (launcher, socket) =
+            site.map(|site| (Launcher::from(site.launcher), site.listener)).unzip();
         let serve = async {
             let services = Services::start(self.paths.clone(), launcher, tenure).await?;
-            self.serve(services, Listeners { socket: self.listen(socket)?, home_port, standbys: None }).await
+            self.serve(
+                services,
+                Listeners { socket: self.listen(socket)?, home_port, standbys: None },
+            )
+            .await
         };
         let served = serve.await;
         let closed = timeout(LAST_REQUESTS, ledger.close()).await;
@@ -136,7 +149,8 @@ impl Daemon {
     ) -> Result<End, Problem> {
         let database = database_of(&self.paths, ledger)?;
         if self.paths.ledger().exists() {
-            let message = "'ledger.url' is set, but the jobs in this file have not been moved there";
+            let message =
+                "'ledger.url' is set, but the jobs in this file have not been moved there";
             let hint = "run 'onequeue ledger move postgres', or remove 'ledger.url'; rename the file if its jobs are not needed";
             return Err(Problem::new(message, hint).at(self.paths.ledger().display()));
         }
@@ -144,11 +158,18 @@ impl Daemon {
             tls::cannot_listen("ledger", ledger.listen.unwrap_or(([0; 4], 0).into()), &error)
         })?;
         let is_site = site.is_some();
-        let (launcher, socket) = site.map(|site| (Launcher::from(site.launcher), site.listener)).unzip();
-        let candidate = Candidate::start(&self.paths, database, addresses)
-            .map_err(|error| Problem::new(format!("the daemon cannot join the others: {error}"), "check that /proc is mounted"))?;
+        let (launcher, socket) =
+            site.map(|site| (Launcher::from(site.launcher), site.listener)).unzip();
+        let candidate = Candidate::start(&self.paths, database, addresses).map_err(|error| {
+            Problem::new(
+                format!("the daemon cannot join the others: {error}"),
+                "check that /proc is mounted",
+            )
+        })?;
         let stand_by_and_lead = async {
-            let standby = Standby::open(&candidate, (&self.paths, settings, is_site), self.stopping.clone()).await?;
+            let standby =
+                Standby::open(&candidate, (&self.paths, settings, is_site), self.stopping.clone())
+                    .await?;
             let (socket, forwarded) = (self.listen(socket)?, standby.connections());
             tracing::info!(pid = std::process::id(), socket = ?self.paths.socket(), "standing by");
             let take_over = async {

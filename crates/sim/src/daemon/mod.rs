@@ -115,7 +115,10 @@ impl Installation {
     pub fn restore(&self, is_plain_copy: bool) -> Result<(), LedgerError> {
         match is_plain_copy {
             true => drop(fs::copy(self.backup_file(), self.paths.ledger())?),
-            false => drop(backup::put_back(&mut fs::File::open(self.backup_file())?, &self.paths.ledger())?),
+            false => drop(backup::put_back(
+                &mut fs::File::open(self.backup_file())?,
+                &self.paths.ledger(),
+            )?),
         }
         Ok(())
     }

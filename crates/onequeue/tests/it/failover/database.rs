@@ -11,11 +11,16 @@ fn crash_and_failover_of_postgres_lose_no_job() {
     pair.log_ann_in(B);
     let (ann, server, switch) = (&pair.ann, &pair.server, &pair.network.switch);
     let replica = switch.on(|| server.replica());
-    until("the doctor warns", || ann.sh("onequeue doctor").stdout.contains("warning[commits-at-risk]"));
+    until("the doctor warns", || {
+        ann.sh("onequeue doctor").stdout.contains("warning[commits-at-risk]")
+    });
     server.sql("ALTER SYSTEM SET synchronous_standby_names = '*'; SELECT pg_reload_conf()");
-    until("the doctor is content", || !ann.sh("onequeue doctor").stdout.contains("commits-at-risk"));
+    until("the doctor is content", || {
+        !ann.sh("onequeue doctor").stdout.contains("commits-at-risk")
+    });
 
-    let submits = "until [[ -e enough ]]; do onequeue submit -H job.sh >>ids || echo >>failures; done";
+    let submits =
+        "until [[ -e enough ]]; do onequeue submit -H job.sh >>ids || echo >>failures; done";
     let mut submitter = ann.command(submits).spawn().unwrap();
     let more_jobs = || {
         let count = || ann.read("ids").lines().count();
@@ -55,7 +60,8 @@ fn replica_that_lacks_commits_is_treated_as_a_restored_backup() {
     switch.on(|| replica.control("start"));
     replica.control("promote");
 
-    let job = ann.until_job(&waiting, "restored", |job| job["history"].to_string().contains("backup"));
+    let job =
+        ann.until_job(&waiting, "restored", |job| job["history"].to_string().contains("backup"));
     assert_ne!(job["state"], "pending");
     pair.nodes[B].ok("onequeue clusters resume dev");
     assert!(ann.submit("--wrap true").parse::<u64>().unwrap() > lost);
@@ -68,11 +74,18 @@ fn connection_that_is_unsafe_or_refused_is_explained() {
     let pair = Pair::new("");
     let ann = &pair.ann;
     let servers = pair.server.dir();
-    pair.nodes[A].ok(&format!("install -m600 -olabuser1 {servers}/password {servers}/ca.pem {}/oq", ann.dir()));
-    ann.ok("echo wrong >oq/wrong && cp oq/password oq/open && chmod 600 oq/wrong && chmod 644 oq/open");
+    pair.nodes[A].ok(&format!(
+        "install -m600 -olabuser1 {servers}/password {servers}/ca.pem {}/oq",
+        ann.dir()
+    ));
+    ann.ok(
+        "echo wrong >oq/wrong && cp oq/password oq/open && chmod 600 oq/wrong && chmod 644 oq/open",
+    );
     ann.ok("printf '\\xef\\xbb\\xbf%s\\r\\n\\r\\n' \"$(<oq/password)\" >oq/windows && chmod 600 oq/windows");
     let jobs = |place: &str, file: &str| {
-        ann.settings(&format!("ledger: {{url: 'postgres://onequeue@{place}', password_file: {file}}}"));
+        ann.settings(&format!(
+            "ledger: {{url: 'postgres://onequeue@{place}', password_file: {file}}}"
+        ));
         pair.host(A).on(|| ann.sh("onequeue jobs; code=$?; onequeue stop >/dev/null; exit $code"))
     };
     let good = format!("{SWITCH}/onequeue?sslrootcert=ca.pem");

@@ -18,12 +18,21 @@ fn each_user_of_a_standby_keeps_their_own_rights_and_all_are_told_who_leads() {
     bob.sh(&pair.at(B, "onequeue clusters drain dev")).refused(&["admin"]);
     bob.sh(&pair.at(B, "onequeue stop")).refused(&["this daemon is a standby"]);
     pair.nodes[B].ok(&format!("onequeue cancel {id}"));
-    assert_has(&pair.nodes[A].read("oq/audit.log"), &[r#""from":"socket on b""#, r#""user":"labuser2""#]);
+    assert_has(
+        &pair.nodes[A].read("oq/audit.log"),
+        &[r#""from":"socket on b""#, r#""user":"labuser2""#],
+    );
 
-    assert_has(&ann.sh("onequeue doctor").stdout, &["note[leader]: the daemons: leader: a; standby: b"]);
+    assert_has(
+        &ann.sh("onequeue doctor").stdout,
+        &["note[leader]: the daemons: leader: a; standby: b"],
+    );
     assert_has(
         &ann.ok("curl -sS --unix-socket oq/onequeue.sock http://x/metrics"),
-        &[r#"onequeue_daemons{host="a",role="leader"} 1"#, r#"onequeue_daemons{host="b",role="leader"} 0"#],
+        &[
+            r#"onequeue_daemons{host="a",role="leader"} 1"#,
+            r#"onequeue_daemons{host="b",role="leader"} 0"#,
+        ],
     );
 
     pair.host(B).on(|| pair.nodes[B].ok("onequeue stop"));
@@ -36,8 +45,12 @@ fn each_user_of_a_standby_keeps_their_own_rights_and_all_are_told_who_leads() {
 fn uid_that_is_another_user_on_the_leaders_host_is_refused() {
     let mut pair = Pair::new("");
     pair.start(A, "");
-    let rename = "sed s/^labuser2:/mallory:/ /etc/passwd >passwd && mount --bind passwd /etc/passwd";
-    let serve = format!("exec {} unshare --mount sh -c '{rename} && exec onequeue serve' 2>>oq/daemon.log", pair.host(B).enter());
+    let rename =
+        "sed s/^labuser2:/mallory:/ /etc/passwd >passwd && mount --bind passwd /etc/passwd";
+    let serve = format!(
+        "exec {} unshare --mount sh -c '{rename} && exec onequeue serve' 2>>oq/daemon.log",
+        pair.host(B).enter()
+    );
     pair.nodes[B].first_process = Some(pair.nodes[B].command(&serve).spawn().unwrap());
     pair.until_roles(B, "leader: a; standby: b");
     pair.bob.sh(&pair.at(B, "onequeue jobs")).refused(&["is not the same user on b and on a"]);
@@ -79,7 +92,9 @@ fn sign_in_and_running_app_on_a_standbys_portal_outlive_the_leader() {
 #[ignore = "needs the lab"]
 fn client_with_several_urls_gets_past_a_daemon_that_is_frozen_or_gone() {
     let munge = format!("{}/munge/socket", *DIR);
-    let api = format!("api: {{listen: '0.0.0.0:8471', certificate: api.pem, key: api.key, munge_socket: {munge}}}");
+    let api = format!(
+        "api: {{listen: '0.0.0.0:8471', certificate: api.pem, key: api.key, munge_socket: {munge}}}"
+    );
     let mut pair = Pair::new(&api);
     pair.nodes[A].ok(&format!(
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=site \

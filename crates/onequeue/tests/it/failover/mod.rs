@@ -88,7 +88,8 @@ impl Pair {
     }
 
     fn start(&mut self, node: usize, variables: &str) {
-        let serve = format!("{variables} exec {} onequeue serve 2>>oq/daemon.log", self.host(node).enter());
+        let serve =
+            format!("{variables} exec {} onequeue serve 2>>oq/daemon.log", self.host(node).enter());
         self.nodes[node].first_process = Some(self.nodes[node].command(&serve).spawn().unwrap());
         until("the daemon answers", || self.nodes[node].sh("onequeue jobs").code == 0);
     }

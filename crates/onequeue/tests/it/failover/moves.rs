@@ -8,7 +8,10 @@ use crate::support::{Home, assert_has};
 #[ignore = "needs the lab"]
 fn released_ledger_moves_to_postgres_and_back_whole_while_a_job_runs() {
     let (home, database) = (Home::on_sqlite(), Database::new());
-    home.ok(&format!("cp {}/../ledger/tests/formats/5.db oq/ledger.db", env!("CARGO_MANIFEST_DIR")));
+    home.ok(&format!(
+        "cp {}/../ledger/tests/formats/5.db oq/ledger.db",
+        env!("CARGO_MANIFEST_DIR")
+    ));
     home.cluster("here", "adapter: local");
     let id = home.submit("-M here job.sh");
     home.until_runs(1);
@@ -73,13 +76,17 @@ fn site_is_backed_up_from_a_standbys_host_and_restored_once_every_daemon_has_sto
     let mut pair = Pair::serving("");
     pair.log_ann_in(A);
     let id = pair.ann.submit("-H job.sh");
-    let as_root = |pair: &Pair, node: usize, line: &str| pair.host(node).on(|| pair.nodes[node].sh(line));
+    let as_root =
+        |pair: &Pair, node: usize, line: &str| pair.host(node).on(|| pair.nodes[node].sh(line));
     as_root(&pair, B, "onequeue backup saved").ok();
     let metrics = pair.ann.ok("curl -sS --unix-socket oq/onequeue.sock http://x/metrics");
     assert!(!metrics.contains("onequeue_last_backup_timestamp_seconds 0"));
     pair.ann.ok("onequeue tokens create");
 
-    as_root(&pair, B, "onequeue stop && onequeue restore saved >&2").stderr.find("stop the daemon on every host").unwrap();
+    as_root(&pair, B, "onequeue stop && onequeue restore saved >&2")
+        .stderr
+        .find("stop the daemon on every host")
+        .unwrap();
     as_root(&pair, A, "onequeue stop").ok();
     assert_has(&as_root(&pair, B, "onequeue restore saved").stderr, &["ledger.db.replaced-"]);
     pair.nodes[A].first_process.take().unwrap().wait().unwrap();

@@ -27,7 +27,9 @@ fn daemon(lab: &Lab) -> (String, Pid) {
 fn commands_on_any_node_reach_the_one_daemon_and_nobody_else_does() {
     let (network, lab) = login_nodes();
     let [a, b, c] = &network.hosts[..] else { unreachable!() };
-    let ports = || a.on(|| lab.ok("ss -Hltn | grep -v 127.0.0.1 | awk '{ sub(/.*:/, \"\", $4); print $4 }'"));
+    let ports = || {
+        a.on(|| lab.ok("ss -Hltn | grep -v 127.0.0.1 | awk '{ sub(/.*:/, \"\", $4); print $4 }'"))
+    };
     let first = a.on(|| lab.submit("job.sh"));
     assert_eq!(ports(), "");
 
@@ -37,13 +39,22 @@ fn commands_on_any_node_reach_the_one_daemon_and_nobody_else_does() {
         lab.let_jobs_end();
         lab.ok(&format!("onequeue wait {first} {second}"))
     });
-    assert_eq!((lab.read("submits"), lab.read("out"), daemon(&lab).0), ("a\na\n".into(), "b\n".into(), "a".into()));
+    assert_eq!(
+        (lab.read("submits"), lab.read("out"), daemon(&lab).0),
+        ("a\na\n".into(), "b\n".into(), "a".into())
+    );
 
     let (bob, port) = (home_of("labuser2"), ports());
     let from_bob = |line: String| b.on(|| bob.sh(&line));
-    assert_has(&from_bob(format!("curl -sSk https://{}:{port}/api/v1/jobs", a.address)).stderr, &["certificate required"]);
+    assert_has(
+        &from_bob(format!("curl -sSk https://{}:{port}/api/v1/jobs", a.address)).stderr,
+        &["certificate required"],
+    );
     lab.ok("chmod 755 . oq");
-    assert_has(&from_bob(format!("cat {}/oq/contact.json", lab.dir())).stderr, &["Permission denied"]);
+    assert_has(
+        &from_bob(format!("cat {}/oq/contact.json", lab.dir())).stderr,
+        &["Permission denied"],
+    );
 
     assert_has(&b.on(|| lab.sh("onequeue serve").stderr), &["already running"]);
     assert_has(&b.on(|| lab.ok("onequeue stop")), &["stopped the daemon"]);
@@ -62,12 +73,16 @@ fn takeover_from_a_frozen_node_is_by_one_other_and_the_old_daemon_does_nothing_m
     until("the daemon is frozen", || lab.ok(&format!("ps -o state= -p {frozen}")) == "T");
     network.plug(a, false);
 
-    let lists = [b, c].map(|host| host.on(|| lab.command("onequeue jobs --json | grep -q job.sh").spawn().unwrap()));
+    let lists = [b, c].map(|host| {
+        host.on(|| lab.command("onequeue jobs --json | grep -q job.sh").spawn().unwrap())
+    });
     assert!(lists.into_iter().all(|mut list| list.wait().unwrap().success()));
     let (owner, _) = daemon(&lab);
     lab.until_runs(1);
     kill(frozen, Signal::SIGCONT).unwrap();
-    until("the old daemon has ended", || lab.sh(&format!("ps -o state= -p {frozen} | grep -v Z")).code != 0);
+    until("the old daemon has ended", || {
+        lab.sh(&format!("ps -o state= -p {frozen} | grep -v Z")).code != 0
+    });
     network.plug(a, true);
 
     // The command that was under way follows the daemon, under its idempotency key.
@@ -97,7 +112,9 @@ fn local_job_goes_on_where_it_started_when_the_daemon_moves() {
     let (network, lab) = login_nodes();
     let [a, b, _] = &network.hosts[..] else { unreachable!() };
     lab.cluster("here", "adapter: local");
-    let [runs, held] = a.on(|| ["job.sh", "-H -o out --wrap 'uname -n'"].map(|job| lab.submit(&format!("-M here {job}"))));
+    let [runs, held] = a.on(|| {
+        ["job.sh", "-H -o out --wrap 'uname -n'"].map(|job| lab.submit(&format!("-M here {job}")))
+    });
     lab.until_runs(1);
     kill(daemon(&lab).1, Signal::SIGKILL).unwrap();
     b.on(|| {

@@ -18,7 +18,10 @@ fn jobs_ride_out(fault: impl Fn(&Pair)) -> Pair {
     ann.let_jobs_end();
     ann.ends(&before, "failed", Some(3));
     ann.ends(&during, "completed", Some(0));
-    assert_eq!((ann.jobs("--all").len(), ann.runs(), ann.read("submits")), (2, 2, "a\nb\n".to_owned()));
+    assert_eq!(
+        (ann.jobs("--all").len(), ann.runs(), ann.read("submits")),
+        (2, 2, "a\nb\n".to_owned())
+    );
     pair
 }
 
@@ -63,7 +66,10 @@ fn takeover_from_a_leader_that_wakes_up_in_the_middle_of_a_submit() {
     pair.until_roles(A, "leader: b; standby: a");
     ann.let_jobs_end();
     ann.ends(&id, "completed", Some(0));
-    assert_eq!((ann.runs(), ann.read("submits"), pair.server.sql(commits)), (1, "b\n".to_owned(), before));
+    assert_eq!(
+        (ann.runs(), ann.read("submits"), pair.server.sql(commits)),
+        (1, "b\n".to_owned(), before)
+    );
 }
 
 #[test]
@@ -77,7 +83,9 @@ fn takeover_leaves_the_jobs_of_a_local_queue_to_their_host() {
     ann.until_state(&runs, "running");
     pair.network.plug(pair.host(A), false);
     for id in [&runs, &held] {
-        let is_explained = |job: &serde_json::Value| job.to_string().contains("in the local queue of a, and the daemon now runs on b");
+        let is_explained = |job: &serde_json::Value| {
+            job.to_string().contains("in the local queue of a, and the daemon now runs on b")
+        };
         ann.until_job(id, "stale", is_explained);
     }
     assert_eq!(ann.ok("onequeue run -M here -- uname -n"), "b");

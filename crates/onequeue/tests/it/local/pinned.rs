@@ -106,7 +106,8 @@ fn committed_ledger_opens_with_a_job_in_every_state_and_its_launch() {
 
     home.ok("onequeue stop");
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let ledger = runtime.block_on(Ledger::open(format!("{}/oq/ledger.db", home.dir()).as_ref(), 1)).unwrap();
+    let ledger =
+        runtime.block_on(Ledger::open(format!("{}/oq/ledger.db", home.dir()).as_ref(), 1)).unwrap();
     let launch = ledger.read(|records| records.launch::<Launch>(JobId(100_002_016)));
     let launch = runtime.block_on(launch).unwrap().unwrap();
     assert_eq!(launch.values["note"], "kept");

@@ -71,7 +71,8 @@ impl Home {
         if let Some(user) = &user {
             nix::unistd::chown(dir.path(), Some(user.uid), Some(user.gid)).unwrap();
         }
-        let database = std::env::var("TEST_LEDGER").is_ok_and(|store| store == "postgres").then(Database::new);
+        let database =
+            std::env::var("TEST_LEDGER").is_ok_and(|store| store == "postgres").then(Database::new);
         let home = Self { dir, bin: bin.to_owned(), user, database };
         home.write("job.sh", JOB);
         home.settings("");
@@ -255,7 +256,10 @@ impl Home {
     }
 
     pub fn daemon(&self) -> Option<Pid> {
-        let holder = onequeue_ledger::Ownership::holder(&self.dir.path().join("oq/daemon.lock"), &onequeue_exec::host_name())?;
+        let holder = onequeue_ledger::Ownership::holder(
+            &self.dir.path().join("oq/daemon.lock"),
+            &onequeue_exec::host_name(),
+        )?;
         Some(Pid::from_raw(holder.pid?.try_into().unwrap()))
     }
 

@@ -24,11 +24,16 @@ fn run(line: &str) {
 
 impl Host {
     fn new(name: &str, address: &str) -> Self {
-        let start = format!("echo {name} >/proc/sys/kernel/hostname && ip link set lo up && echo && exec cat");
+        let start = format!(
+            "echo {name} >/proc/sys/kernel/hostname && ip link set lo up && echo && exec cat"
+        );
         let mut command = Command::new("unshare");
         command.args(["--net", "--uts", "bash", "-c", &start]);
         let mut keeper = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        assert_eq!(BufReader::new(keeper.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap(), 1);
+        assert_eq!(
+            BufReader::new(keeper.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap(),
+            1
+        );
         Self { name: name.to_owned(), address: address.to_owned(), keeper }
     }
 
@@ -40,12 +45,16 @@ impl Host {
     /// Calls `work` on a thread whose sockets and child processes are the host's.
     pub fn on<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let enter = || {
-            for (kind, flag) in [("net", CloneFlags::CLONE_NEWNET), ("uts", CloneFlags::CLONE_NEWUTS)] {
-                setns(File::open(format!("/proc/{}/ns/{kind}", self.keeper.id())).unwrap(), flag).unwrap();
+            for (kind, flag) in
+                [("net", CloneFlags::CLONE_NEWNET), ("uts", CloneFlags::CLONE_NEWUTS)]
+            {
+                setns(File::open(format!("/proc/{}/ns/{kind}", self.keeper.id())).unwrap(), flag)
+                    .unwrap();
             }
             work()
         };
-        std::thread::scope(|scope| scope.spawn(enter).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        std::thread::scope(|scope| scope.spawn(enter).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     /// Lets the host reach a port of this machine's loopback on its own, even while it is unplugged.
@@ -85,7 +94,9 @@ impl Network {
     pub fn of(names: &[&str]) -> Self {
         let switch = Host::new("switch", SWITCH);
         let at_switch = format!("{} ip", switch.enter());
-        run(&format!("{at_switch} link add br0 up type bridge && {at_switch} address add {SWITCH}/24 dev br0"));
+        run(&format!(
+            "{at_switch} link add br0 up type bridge && {at_switch} address add {SWITCH}/24 dev br0"
+        ));
         let connect = |(index, name): (usize, &&str)| {
             let host = Host::new(name, &format!("10.99.0.{}", index + 1));
             let (at_host, pid) = (format!("{} ip", host.enter()), host.keeper.id());

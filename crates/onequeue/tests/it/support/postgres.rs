@@ -8,7 +8,8 @@ use tempfile::TempDir;
 
 fn lab(arguments: &[&str], input: &str) -> String {
     let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../lab/postgres-lab"));
-    let mut child = command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child =
+        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success(), "{arguments:?} {input}");
@@ -23,7 +24,8 @@ pub struct Database {
 
 impl Database {
     pub fn new() -> Self {
-        let pool = std::env::var("LAB_POOL").expect("this test needs the labs; run scripts/test as root");
+        let pool =
+            std::env::var("LAB_POOL").expect("this test needs the labs; run scripts/test as root");
         let name = format!("test_{}", onequeue_spool::random_id());
         let server = format!("{pool}/postgres");
         lab(&["sql", &server], &format!("CREATE DATABASE {name} OWNER onequeue"));
@@ -32,7 +34,10 @@ impl Database {
 
     /// Returns the settings that put a ledger here.
     pub fn settings(&self) -> String {
-        format!("ledger: {{url: 'postgres:///{}?user=onequeue&host={}', listen: '127.0.0.1:0'}}", self.name, self.server)
+        format!(
+            "ledger: {{url: 'postgres:///{}?user=onequeue&host={}', listen: '127.0.0.1:0'}}",
+            self.name, self.server
+        )
     }
 
     pub fn sql(&self, statements: &str) -> String {
