@@ -1,7 +1,11 @@
 #!/bin/sh
 set -e
 
-[ "$1" = configure ] || exit 0
+# dpkg passes its action. RPM passes the number of versions that are installed.
+case $1 in
+configure | [0-9]*) ;;
+*) exit 0 ;;
+esac
 getent passwd onequeue >/dev/null ||
     useradd --system --home-dir /var/lib/onequeue --shell /usr/sbin/nologin onequeue
 # The site's daemon is never enabled here: without cluster files it would let everybody run jobs on

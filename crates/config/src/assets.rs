@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -108,13 +109,26 @@ fn from_variable() -> Option<PathBuf> {
     std::env::var_os(VARIABLE).and_then(|dir| std::path::absolute(dir).ok())
 }
 
+/// Returns where the libraries are if `program` was unpacked from the tarball.
+fn beside(program: &Path) -> Option<PathBuf> {
+    let bin = program.parent()?;
+    let share = bin.parent()?.join("share");
+    // For a program in /tmp/mine, anybody could make /tmp/share and put scripts into the portal.
+    let owner = |dir: &Path| dir.symlink_metadata().ok().map(|metadata| metadata.uid());
+    (owner(bin)? == owner(&share)?).then(|| share.join("onequeue/assets"))
+}
+
 impl Paths {
     /// Returns the directory of the browser libraries, if they are installed. The result is not
     /// cached.
     pub fn assets(&self) -> Option<PathBuf> {
         let places = match from_variable() {
             Some(dir) => vec![dir],
-            None => vec![self.assets_target(), SYSTEM_WIDE.into(), PACKAGED.into()],
+            None => {
+                let unpacked = std::env::current_exe().ok().and_then(|program| beside(&program));
+                let shared = [SYSTEM_WIDE.into(), PACKAGED.into()];
+                [self.assets_target()].into_iter().chain(unpacked).chain(shared).collect()
+            }
         };
         places.into_iter().find(|dir| are_in(dir))
     }
