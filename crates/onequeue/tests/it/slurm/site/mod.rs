@@ -7,6 +7,7 @@ mod cluster_files;
 mod files_and_shell;
 mod front_proxy;
 mod hidden_jobs;
+mod old_kernel;
 mod remote_clients;
 mod routes;
 mod running;
@@ -71,8 +72,14 @@ impl Site {
     }
 
     pub fn start(&mut self) {
-        let serve = "SECRET_OF_ROOT=1 exec onequeue serve 2>>oq/daemon.log 7>>of-root";
-        self.daemon = Some(self.command(serve).spawn().unwrap());
+        self.start_through("");
+    }
+
+    /// Starts the daemon through a program that executes its arguments.
+    pub fn start_through(&mut self, program: &str) {
+        let serve =
+            format!("SECRET_OF_ROOT=1 exec {program} onequeue serve 2>>oq/daemon.log 7>>of-root");
+        self.daemon = Some(self.command(&serve).spawn().unwrap());
         until("the daemon serves", || {
             assert!(self.daemon.as_mut().unwrap().try_wait().unwrap().is_none());
             self.sh("onequeue jobs").code == 0
