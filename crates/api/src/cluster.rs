@@ -35,8 +35,11 @@ pub struct Cluster {
     pub warnings: Vec<Problem>,
     /// The federations in the settings that include this cluster.
     pub federations: Vec<String>,
-    /// True if the cluster gets no new jobs until it is resumed. `reason` says why.
+    /// True if the cluster gets no new jobs because a drain is in force. `reason` says why.
     pub drained: bool,
+    /// The drains that are in force or scheduled, in the order of their starts.
+    #[serde(default)]
+    pub drains: Vec<DrainPeriod>,
     /// True if the cluster is quarantined: it gets no new jobs for a while, because several jobs
     /// have failed to launch there.
     pub set_aside: bool,
@@ -62,6 +65,35 @@ pub struct Login {
 pub struct Drain {
     /// The text to show to users whose jobs are waiting for the cluster.
     pub reason: Option<String>,
+    /// When the drain starts, such as `2027-03-01T08:00:00Z` or `now+2days`. A time with no zone is
+    /// in that of the daemon's host. By default the drain starts at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    /// When the drain ends. By default it lasts until the cluster is resumed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+}
+
+/// A request to cancel drains that have not begun.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CancelDrain {
+    /// The start of the drain to cancel. By default all are cancelled.
+    pub from: Option<String>,
+}
+
+/// A period in which a cluster gets no new jobs.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DrainPeriod {
+    /// Null if the drain began as soon as it was asked for.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub from: Option<Timestamp>,
+    /// Null if the drain lasts until the cluster is resumed.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub until: Option<Timestamp>,
+    pub reason: String,
+    /// False until the drain begins.
+    pub in_force: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]

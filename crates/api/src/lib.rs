@@ -20,7 +20,7 @@ mod usage;
 
 pub use apps::{App, Launch, NewLaunch, Phase};
 pub use backup::Backup;
-pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
+pub use cluster::{CancelDrain, Capacity, Cluster, Drain, DrainPeriod, Login, Sibling, Status};
 pub use control::{ControlRequest, ControlResult, Move, Verdict};
 pub use doctor::{CheckedCluster, Diagnosis, DoctorQuery, Finding, Severity};
 pub use drop_in::{Call, EXIT_CODE, OPTION_TAKES_VALUE, RealCommand, STDERR_BYTES, StartEstimate};

@@ -31,7 +31,9 @@ impl Doctor {
             name: cluster.name.clone(),
             via: if let Role::Sibling { via } = &spec.role { Some(via.clone()) } else { None },
             closed: match target.managed.unavailability() {
-                Some(Unavailability::Drained(why)) => Some(format!("it is drained ({why})")),
+                Some(Unavailability::Drained(drain)) => {
+                    Some(format!("it is drained{} ({})", drain.end_clause(), drain.reason))
+                }
                 Some(Unavailability::Quarantined(why)) => Some(why),
                 _ => None,
             },

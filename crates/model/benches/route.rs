@@ -38,6 +38,7 @@ fn main() {
                     name_map: &name_map,
                     gate_storage,
                     unavailability: None,
+                    next_drain: None,
                     freshness,
                     load,
                     siblings: vec![],

@@ -234,7 +234,7 @@ Examples:
     /// List the clusters with their health and capacity, or drain, resume or log in to one
     #[command(after_help = "Examples:
   onequeue clusters
-  onequeue clusters drain beta --reason 'new switches, until Monday'
+  onequeue clusters drain beta --from 22:00 --until 06:00 --reason 'new switches'
   onequeue clusters resume beta
   onequeue clusters login summit")]
     Clusters {
@@ -367,14 +367,9 @@ Examples:
 
 #[derive(Subcommand)]
 pub enum ClusterAction {
-    /// Send no new jobs to a cluster, and move its waiting jobs that can run elsewhere
-    Drain {
-        /// The cluster's name
-        cluster: String,
-        /// The text to show to users whose jobs are waiting for the cluster
-        #[arg(long, value_name = "TEXT")]
-        reason: Option<String>,
-    },
+    /// Send no new jobs to a cluster, now or later, and move its waiting jobs that can run elsewhere
+    #[command(after_help = crate::commands::drain::HELP)]
+    Drain(crate::commands::drain::Args),
     /// Let a drained or quarantined cluster take jobs again
     Resume {
         /// The cluster's name

@@ -4,7 +4,7 @@ use askama::Template;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use jiff::Timestamp;
-use onequeue_api::{Cluster, DoctorQuery, Drain, Finding};
+use onequeue_api::{CancelDrain, Cluster, DoctorQuery, Drain, Finding};
 use onequeue_model::Problem;
 use onequeue_model::layout::{ClusterLayout, Node, Partition};
 use onequeue_model::trend::{Reading, Trend};
@@ -171,15 +171,21 @@ pub(super) async fn drain(
     name: TryPath<String>,
     request: TryForm<Drain>,
 ) -> PageResult {
-    redirect_to_cluster(
-        &context
-            .service
-            .broker
-            .control
-            .drain(&context.caller, &name?, Some(request?.0))
-            .await?
-            .name,
-    )
+    let Drain { reason, from, until } = request?.0;
+    // A browser also sends the fields that were left empty.
+    let [from, until] = [from, until].map(|time| time.filter(|time| !time.is_empty()));
+    let control = &context.service.broker.control;
+    let request = Some(Drain { reason, from, until });
+    redirect_to_cluster(&control.drain(&context.caller, &name?, request).await?.name)
+}
+
+pub(super) async fn cancel_drain(
+    context: RequestContext,
+    name: TryPath<String>,
+    request: TryForm<CancelDrain>,
+) -> PageResult {
+    let control = &context.service.broker.control;
+    redirect_to_cluster(&control.cancel_drain(&context.caller, &name?, request?.0).await?.name)
 }
 
 pub(super) async fn resume(context: RequestContext, name: TryPath<String>) -> PageResult {

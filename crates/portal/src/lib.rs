@@ -103,6 +103,7 @@ fn private() -> Router<Service> {
         .route("/submit", get(submit::form).post(submit::submit))
         .route("/submit/prospects", post(submit::estimates))
         .route("/clusters/{name}/drain", post(clusters::drain))
+        .route("/clusters/{name}/cancel-drain", post(clusters::cancel_drain))
         .route("/clusters/{name}/resume", post(clusters::resume))
         .route("/clusters/{name}/switch", post(clusters::switch))
         .route("/usage", get(usage::page))

@@ -118,3 +118,13 @@ document.addEventListener("change", ({ target }) => {
 if ("assets" in document.documentElement.dataset && document.querySelector("[data-editor]")) {
   import("./editor.js");
 }
+
+// A `data-zoned` date and time is typed in the viewer's time zone, which the server does not know.
+document.addEventListener("formdata", (event) => {
+  if (!(event.target instanceof HTMLFormElement)) return;
+  for (const input of event.target.querySelectorAll("input")) {
+    if (!("zoned" in input.dataset) || !input.value) continue;
+    const time = new Date(input.value);
+    if (!Number.isNaN(time.getTime())) event.formData.set(input.name, time.toISOString());
+  }
+});

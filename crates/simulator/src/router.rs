@@ -118,6 +118,7 @@ impl Router {
             name_map,
             gate_storage: (None, None),
             unavailability: None,
+            next_drain: None,
             freshness: Freshness::Fresh,
             load: Some(load),
             siblings: Vec::new(),

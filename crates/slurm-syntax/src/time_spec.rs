@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
+use onequeue_model::Problem;
 
 /// Which day a time means if it leaves out the day, or the year.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,10 +86,43 @@ fn time(text: &str) -> Option<Time> {
 
 /// Parses a time in any form that sacct takes, a month such as `2026-12`, or a time with its zone.
 pub fn moment(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
+    moment_in(Tense::Present, text, now)
+}
+
+fn moment_in(tense: Tense, text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
     let text = text.trim();
     let is_month = text.len() == 7 && text.find('-') == Some(4);
     let day = if is_month { "-01" } else { "" };
-    text.parse().ok().or_else(|| parse(&format!("{text}{day}"), now, Tense::Present))
+    text.parse().ok().or_else(|| parse(&format!("{text}{day}"), now, tense))
+}
+
+/// A period whose start and end need not be given. Both are whole seconds.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Period {
+    pub from: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+/// Parses a period that lies ahead, in the forms that [`moment`] takes. A start with no day is the
+/// next such time, as for `--begin`. An end with no day is the next such time after the start.
+pub fn coming_period(
+    from: Option<&str>,
+    until: Option<&str>,
+    now: &ZonedDateTime,
+) -> Result<Period, Problem> {
+    let read = |text: &str, after: &ZonedDateTime| {
+        let time = moment_in(Tense::Future, text, after);
+        time.and_then(|time| Timestamp::from_second(time.as_second()).ok()).ok_or_else(|| {
+            let hint = "give a time such as 2027-03-01T08:00, 22:00, tomorrow or now+2hours";
+            Problem::new(format!("'{text:.40}' is not a time"), hint)
+        })
+    };
+    let from = from.map(|text| read(text, now)).transpose()?;
+    let read_end = |text: &str| match from.filter(|_| time(&text.trim().to_lowercase()).is_some()) {
+        Some(from) => read(text, &from.to_zoned_datetime(now.time_zone().clone())),
+        None => read(text, now),
+    };
+    Ok(Period { from, until: until.map(read_end).transpose()? })
 }
 
 /// Says which forms [`moment`] takes.
@@ -129,7 +163,23 @@ pub fn parse(text: &str, now: &ZonedDateTime, tense: Tense) -> Option<Timestamp>
 
 #[cfg(test)]
 mod tests {
-    use super::{Tense, parse};
+    use super::{Tense, coming_period, parse};
+
+    #[test]
+    fn end_of_a_period_with_no_day_follows_its_start() {
+        let now = "2031-03-09T14:30:00.5+01:00[+01:00]".parse().unwrap();
+        for (from, until, expected) in [
+            ("22:00", "6am", ["2031-03-09T21:00", "2031-03-10T05:00"]),
+            ("08:00", "18:00", ["2031-03-10T07:00", "2031-03-10T17:00"]),
+            ("2031-04", "noon", ["2031-03-31T23:00", "2031-04-01T11:00"]),
+            ("tomorrow", "now+2days", ["2031-03-09T23:00", "2031-03-11T13:30"]),
+            ("2031-05-01T08:00Z", "05/02", ["2031-05-01T08:00", "2031-05-01T23:00"]),
+        ] {
+            let period = coming_period(Some(from), Some(until), &now).unwrap();
+            let read = [period.from, period.until].map(|time| time.unwrap().to_string());
+            assert_eq!(read, expected.map(|time| format!("{time}:00Z")), "{from} to {until}");
+        }
+    }
 
     #[test]
     fn times_are_read_in_each_of_slurms_forms() {

@@ -72,7 +72,13 @@ impl Admission {
         }
         let possible = routing.candidates.len();
         for name in std::mem::take(&mut routing.candidates) {
-            match objection(&site, caller, &name).or(self.unknown_parent(job, &name).await?) {
+            let drain_ahead = drafts.iter().find_map(|(draft, _)| {
+                let why = self.clusters.drain_ahead(&site, &draft.job.routing, &name)?;
+                let hint = "ask for less time with -t, or name another cluster with -M";
+                Some(RuledOut::because(&name, Problem::new(why.to_string(), hint)))
+            });
+            let objection = objection(&site, caller, &name).or(drain_ahead);
+            match objection.or(self.unknown_parent(job, &name).await?) {
                 Some(objection) => routing.ruled_out.push(objection),
                 None => routing.candidates.push(name),
             }

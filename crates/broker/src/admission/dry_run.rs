@@ -57,7 +57,11 @@ impl Admission {
                 let named = routing.candidates.iter();
                 named.filter_map(|name| Some((name, snapshots.get(name.as_str())?)))
             };
-            let outage_or_drain = |name: &String| site.clusters.get(name)?.outage_or_drain();
+            let outage_or_drain = |name: &String| {
+                let ahead =
+                    || snapshots.get(name.as_str())?.drain_ahead(routing.resources_on(name), now);
+                site.clusters.get(name)?.outage_or_drain().or_else(ahead)
+            };
             let open = all().filter(|(name, _)| outage_or_drain(name).is_none());
             let starts: Vec<_> = open
                 .map(|(name, snapshot)| (name, snapshot.start(&routing.resources, now)))

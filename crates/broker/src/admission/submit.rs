@@ -18,7 +18,7 @@ use super::build_job::{Draft, SubmitNotes};
 use super::limits::check_submission;
 use super::{directives, steering};
 use crate::access::Caller;
-use crate::clusters::{ManagedCluster, Recency, SiteSnapshot};
+use crate::clusters::{Clusters, ManagedCluster, Recency, SiteSnapshot};
 use crate::numbering;
 use crate::query::job_view;
 
@@ -52,12 +52,14 @@ fn keyed(
 
 /// Whether the submitter has no reason to wait longer: a scheduler has taken the job, or none will
 /// soon.
-fn has_verdict(site: &SiteSnapshot, job: &Job) -> bool {
+fn has_verdict(clusters: &Clusters, site: &SiteSnapshot, job: &Job) -> bool {
     let unavailability = |name| site.clusters.get(name).and_then(ManagedCluster::unavailability);
-    let closed =
-        job.routing.candidates.iter().all(|name| {
-            unavailability(name).is_some_and(|why| why != Unavailability::NotPolledYet)
-        });
+    let closed = job.routing.candidates.iter().all(|name| {
+        unavailability(name).is_some_and(|why| why != Unavailability::NotPolledYet)
+            || (job.routing.targets.is_empty()
+                && job.active_attempt().is_none()
+                && clusters.drain_ahead(site, &job.routing, name).is_some())
+    });
     let put_off = job.active_attempt().is_none()
         && job.not_before.is_some_and(|time| time > onequeue_clock::now());
     let is_on_its_way = job.active_attempt().is_some() || !job.routing.targets.is_empty();
@@ -192,7 +194,10 @@ impl Admission {
             let _waiting = self.dispatch.awaited_submits.take(id);
             let least = if is_open { NATIVE_ID_WAIT } else { Duration::ZERO };
             let deadline = Instant::now() + site.confirm_wait().max(least);
-            let job = self.jobs.wait_until(first, deadline, |job| has_verdict(&site, job)).await?;
+            let job = self
+                .jobs
+                .wait_until(first, deadline, |job| has_verdict(&self.clusters, &site, job))
+                .await?;
             if earlier_digest.is_none() && (job.rejected || job.dispatch_error.is_some()) {
                 while let Some(task) = self.reject(&job, &notes).await?
                     && Instant::now() < deadline
@@ -232,7 +237,8 @@ impl Admission {
             false => None,
         };
         let whole_on = polled
-            .and_then(|site| steering::cluster_of_whole_array(&site, &draft.job, &draft.request));
+            .and_then(|site| steering::cluster_of_whole_array(&site, &draft.job, &draft.request))
+            .filter(|name| self.clusters.drain_ahead(site, &draft.job.routing, name).is_none());
         if draft.job.is_array() && whole_on.is_none() {
             draft.job.settle_number(Numbering::Own);
         }

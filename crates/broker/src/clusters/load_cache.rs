@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use onequeue_model::Poll;
 use onequeue_model::layout::ClusterLayout;
 use onequeue_model::routing::{
-    ClusterSnapshot, ClusterSnapshots, Freshness, Load, Policy, Unavailability,
+    ClusterSnapshot, ClusterSnapshots, Freshness, Load, Policy, Routing, Unavailability,
 };
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, watch};
@@ -165,7 +165,7 @@ impl ManagedCluster {
             (Poll::NotAsked, _) => Some(Unavailability::NotPolledYet),
             _ => None,
         };
-        (self.spec.drained.clone().map(Unavailability::Drained))
+        (self.spec.drains.in_force(onequeue_clock::wall()).cloned().map(Unavailability::Drained))
             .or(self.cluster.launch_failures.lock().verdict().map(Unavailability::Quarantined))
             .or(unreachable)
     }
@@ -200,6 +200,22 @@ impl Clusters {
         self.with_snapshots_for(Need::Queue, site, decide)
     }
 
+    /// Returns an objection if such a job could still be running when the cluster's next drain
+    /// begins.
+    pub(crate) fn drain_ahead(
+        &self,
+        site: &SiteSnapshot,
+        routing: &Routing,
+        name: &str,
+    ) -> Option<Unavailability> {
+        let now = onequeue_clock::wall();
+        site.clusters.get(name)?.spec.drains.next(now)?;
+        self.with_snapshots(site, |snapshots| {
+            snapshots.get(name)?.drain_ahead(routing.resources_on(name), now)
+        })
+        .filter(|why| *why != Unavailability::NotPolledYet)
+    }
+
     fn with_snapshots_for<T>(
         &self,
         need: Need,
@@ -208,6 +224,8 @@ impl Clusters {
     ) -> T {
         let mut each = self.loads.each.lock();
         let now = onequeue_clock::now();
+        // This is read before the drains in force, so a drain that begins meanwhile is not missed.
+        let wall = onequeue_clock::wall();
         let mut siblings = BTreeMap::new();
         for (name, ManagedCluster { spec, .. }) in &site.clusters {
             if !each.contains_key(name) {
@@ -226,6 +244,7 @@ impl Clusters {
                 name_map: &managed.spec.file.name_map,
                 gate_storage: (site.storage_of(managed), managed.spec.file.spool.as_deref()),
                 unavailability: managed.unavailability(),
+                next_drain: managed.spec.drains.next(wall),
                 freshness: cached.freshness(need, now, site.overdue_after()),
                 load: cached.load.as_mut(),
                 siblings: siblings.remove(name).unwrap_or_default(),

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use jiff::Timestamp;
 use onequeue_adapters::SchedulerInfo;
 use onequeue_config::{Config, Sources};
-use onequeue_ledger::LedgerError;
-use onequeue_model::Owner;
+use onequeue_model::routing::Drains;
+use onequeue_model::{Owner, RequestError};
 use tokio::time::Instant;
 
 use super::Clusters;
@@ -26,6 +27,8 @@ pub struct Registry {
     saved: BTreeMap<String, ClusterRecord>,
     /// The uid of each `poll_user`.
     pollers: BTreeMap<String, u32>,
+    /// Held while drains are changed, so that two changes at once both count.
+    changing_drains: Arc<tokio::sync::Mutex<()>>,
     is_stopped: bool,
     /// The other components' functions that start their tasks for a cluster.
     on_start: Vec<StartTasks>,
@@ -42,6 +45,7 @@ impl Registry {
             cluster_records: saved.clone(),
             saved,
             pollers: BTreeMap::new(),
+            changing_drains: Arc::default(),
             is_stopped: false,
             on_start: Vec::new(),
         }
@@ -74,24 +78,28 @@ impl Clusters {
         self.registry.lock().cluster_records.contains_key(name)
     }
 
-    /// Drains a cluster for this reason, or resumes it if there is none. The change is stored first.
-    pub(crate) async fn set_drained(
+    /// Changes a cluster's drains. The change is stored first.
+    pub(crate) async fn change_drains(
         self: &Arc<Self>,
         cluster: &Cluster,
-        reason: Option<String>,
-    ) -> Result<(), LedgerError> {
-        let record =
+        ends_quarantine: bool,
+        change: impl FnOnce(&mut Drains, Timestamp) -> Result<(), RequestError>,
+    ) -> Result<(), RequestError> {
+        let changing = Arc::clone(&self.registry.lock().changing_drains);
+        let _turn = changing.lock().await;
+        let mut record =
             self.registry.lock().cluster_records.get(&cluster.name).cloned().unwrap_or_default();
-        let record = ClusterRecord { drained: reason.clone(), ..record };
+        change(&mut record.drains, onequeue_clock::wall())?;
+        let drains = record.drains.clone();
         self.jobs
             .ledger
             .write(move |transaction| transaction.put_cluster(&record.name, &record))
             .await?;
-        if reason.is_none() {
+        if ends_quarantine {
             *cluster.launch_failures.lock() = LaunchFailures::default();
         }
         if let Some(record) = self.registry.lock().cluster_records.get_mut(&cluster.name) {
-            record.drained = reason;
+            record.drains = drains;
         }
         self.rebuild().await;
         Ok(())

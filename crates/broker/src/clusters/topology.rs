@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use onequeue_adapters::SchedulerInfo;
 use onequeue_config::{ClusterFile, Config, Scheduler};
+use onequeue_model::routing::Drains;
 use serde::{Deserialize, Serialize};
 
 /// What the ledger keeps of a cluster, so that its jobs are still followed when its file is gone or
@@ -19,8 +20,8 @@ pub struct ClusterRecord {
     pub member: Option<String>,
     pub description: Option<SchedulerInfo>,
     pub last_seen: Option<Timestamp>,
-    /// The reason, if the cluster is drained.
-    pub drained: Option<String>,
+    #[serde(alias = "drained")]
+    pub drains: Drains,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +53,7 @@ pub struct ClusterSpec {
     pub adopts: bool,
     /// Jobs are pinned to this cluster, although it is in a Slurm federation.
     pub pins: bool,
-    pub drained: Option<String>,
+    pub drains: Drains,
 }
 
 /// Where one attempt may run.
@@ -86,7 +87,7 @@ impl ClusterSpec {
             duplicate_of: None,
             adopts: false,
             pins: false,
-            drained: known.and_then(|known| known.drained.clone()),
+            drains: known.map(|known| known.drains.clone()).unwrap_or_default(),
         })
     }
 
@@ -195,7 +196,7 @@ fn add_siblings(specs: &mut ClusterSpecs, cluster_records: &BTreeMap<String, Clu
             let sibling = ClusterSpec {
                 role: Role::Sibling { via: via.clone() },
                 member: Some(member.clone()),
-                drained: None,
+                drains: Drains::default(),
                 description: known.filter(|known| {
                     known.name == *member && known.federation == description.federation
                 }),
@@ -299,6 +300,15 @@ mod tests {
             &homes.iter().map(|home| home.to_string()).collect(),
             None,
         )
+    }
+
+    #[test]
+    fn drain_that_the_first_release_stored_is_in_force_for_good() {
+        let read = |json: &str| serde_json::from_str::<ClusterRecord>(json).unwrap();
+        let record = read(r#"{"name": "a", "drained": "new fans"}"#);
+        assert_eq!(record.drains.in_force(Timestamp::MAX).unwrap().reason, "new fans");
+        assert_eq!(read(&serde_json::to_string(&record).unwrap()), record);
+        assert_eq!(read(r#"{"name": "a", "drained": null}"#).drains, Drains::default());
     }
 
     #[test]

@@ -162,6 +162,7 @@ impl Control {
             let unavailability = site.clusters.get(name).and_then(ManagedCluster::unavailability);
             unavailability
                 .filter(|why| *why != Unavailability::NotPolledYet)
+                .or_else(|| self.clusters.drain_ahead(site, &routing, name))
                 .map(|why| format!("{name} {why}"))
         };
         match routing.candidates.iter().map(unavailability).collect::<Option<Vec<_>>>() {

@@ -9,7 +9,7 @@ use onequeue_api as api;
 use onequeue_clock::whole_seconds;
 use onequeue_ledger::Backlog;
 use onequeue_model::layout::ClusterLayout;
-use onequeue_model::routing::Unavailability;
+use onequeue_model::routing::{Drain, Unavailability};
 use onequeue_model::trend::Trend;
 use onequeue_model::usage::Run;
 use onequeue_model::usage::tally::Tally;
@@ -128,8 +128,10 @@ impl Query {
             managed.and_then(|managed| unpolled_nodes_warning(&managed.cluster, &choosing));
         let ((reachable, reason), hint) = match &usable {
             Ok(_)
-                if let Some(Unavailability::Drained(why) | Unavailability::Quarantined(why)) =
-                    &unavailability =>
+                if let Some(
+                    Unavailability::Drained(Drain { reason: why, .. })
+                    | Unavailability::Quarantined(why),
+                ) = &unavailability =>
             {
                 let hint =
                     format!("it gets no new jobs; 'onequeue clusters resume {name}' ends that");
@@ -165,6 +167,14 @@ impl Query {
             true => self.jobs.ledger.backlog(name),
             false => self.jobs.ledger.backlog_of(name, caller.owner().uid),
         };
+        let now = onequeue_clock::wall();
+        let drains = managed.into_iter().flat_map(|managed| managed.spec.drains.remaining(now));
+        let drains = drains.map(|drain| api::DrainPeriod {
+            from: drain.from,
+            until: drain.until,
+            reason: drain.reason.clone(),
+            in_force: drain.has_begun(now),
+        });
         api::Cluster {
             name: name.to_owned(),
             title: file.and_then(|file| file.title.clone()),
@@ -187,6 +197,7 @@ impl Query {
             siblings: siblings.collect(),
             federations: federations.into_iter().map(|(name, _)| name.clone()).collect(),
             drained: matches!(unavailability, Some(Unavailability::Drained(_))),
+            drains: drains.collect(),
             set_aside: matches!(unavailability, Some(Unavailability::Quarantined(_))),
             submit_host: file.and_then(|file| file.submit_host.clone()),
             warnings: warnings

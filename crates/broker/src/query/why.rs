@@ -104,6 +104,7 @@ impl Query {
             lines.extend(self.blockers(&site, &job));
             lines.extend(self.ahead(&site, caller, &job, recency).await);
         }
+        lines.extend(self.coming_drains(&site, &job));
         lines.extend(self.preemption(caller, &job).await?);
         lines.extend(
             job.array()
@@ -149,6 +150,38 @@ impl Query {
             hint: hint(&job, &shown),
             job: shown,
         })
+    }
+
+    /// Names the next drain of each cluster that the job runs on or waits for, and says what that
+    /// drain means for the job.
+    fn coming_drains(&self, site: &SiteSnapshot, job: &Job) -> Vec<String> {
+        let names = match job.state {
+            state if state.is_final() => &[],
+            state if state.is_waiting() && !job.is_adopted() => &job.routing.candidates[..],
+            _ => std::slice::from_ref(&job.cluster),
+        };
+        let explain = |name: &String| {
+            let drain = site.clusters.get(name)?.spec.drains.next(onequeue_clock::wall())?;
+            let announced = format!("{name} {}", drain.announcement());
+            if !job.state.is_waiting() {
+                return Some(format!("cluster {announced}; a drain does not stop a running job"));
+            }
+            let ahead = self.clusters.drain_ahead(site, &job.routing, name);
+            let Some(ahead) = ahead.filter(|_| !job.is_adopted()) else {
+                return Some(format!("cluster {announced}"));
+            };
+            let advice = "still takes a job whose time limit (-t) ends before the drain";
+            let is_queued = job.live_attempts().any(|attempt| attempt.submitted_to == *name);
+            let is_told = job.reason.as_ref().is_some_and(|reason| reason.contains(&announced));
+            Some(if is_queued {
+                format!("cluster {name} {ahead}; the job is queued there already, and may start")
+            } else if is_told {
+                format!("cluster {name} {advice}")
+            } else {
+                format!("cluster {name} {ahead}; the cluster {advice}")
+            })
+        };
+        names.iter().filter_map(explain).collect()
     }
 
     /// Explains why a raced job has no attempt on some of its clusters.

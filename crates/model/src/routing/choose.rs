@@ -17,13 +17,16 @@ pub(super) enum Choice {
     Nowhere(Vec<(String, Unavailability)>),
 }
 
+/// Returns why the cluster takes no attempt of the job for now.
 pub(super) fn unavailability(
+    routing: &Routing,
     snapshots: &ClusterSnapshots<'_>,
     name: &str,
+    now: Timestamp,
 ) -> Option<Unavailability> {
-    snapshots
-        .get(name)
-        .map_or(Some(Unavailability::Removed), |snapshot| snapshot.unavailability.clone())
+    snapshots.get(name).map_or(Some(Unavailability::Removed), |snapshot| {
+        snapshot.unavailability_for(routing.resources_on(name), now)
+    })
 }
 
 fn candidate_status(name: &str, start: &Start) -> CandidateStatus {
@@ -64,7 +67,10 @@ pub(super) fn choose(
     now: Timestamp,
 ) -> Choice {
     let may_open = |name: &&&String| {
-        matches!(unavailability(snapshots, name), None | Some(Unavailability::NotPolledYet))
+        matches!(
+            unavailability(routing, snapshots, name, now),
+            None | Some(Unavailability::NotPolledYet)
+        )
     };
     let in_question: Vec<&&String> = names.iter().filter(may_open).collect();
     let mut waits = false;
@@ -80,7 +86,7 @@ pub(super) fn choose(
     let mut closed = Vec::new();
     let mut statuses = Vec::new();
     for name in names {
-        match (unavailability(snapshots, name), snapshots.get(name.as_str())) {
+        match (unavailability(routing, snapshots, name, now), snapshots.get(name.as_str())) {
             (None, Some(snapshot)) => {
                 let start = snapshot.start(routing.resources_on(name), now);
                 statuses.push(candidate_status(name, &start));

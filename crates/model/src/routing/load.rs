@@ -12,7 +12,7 @@ use crate::text::roughly;
 use crate::{NativeState, PendingReason, Resources, Row, TimeLimit};
 
 /// The run time that is assumed for a job with no limit.
-const UNLIMITED_SECONDS: i64 = 24 * 3600;
+pub(super) const UNLIMITED_SECONDS: i64 = 24 * 3600;
 
 /// When a job could start. A sooner start compares as less.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +57,17 @@ fn seconds(limit: Option<TimeLimit>, partition: &Partition) -> Option<i64> {
         None => partition.default_minutes.or(partition.max_minutes),
     };
     minutes.map(|minutes| 60 * i64::from(minutes))
+}
+
+/// Returns the longest time limit that the job could get on a cluster, or `None` if it may get none.
+pub(super) fn time_limit(asked: &Resources, layout: &ClusterLayout) -> Option<i64> {
+    if let Some(TimeLimit::Minutes(minutes)) = asked.time_limit {
+        return Some(60 * i64::from(minutes));
+    }
+    let places = fit::partitions(asked, layout).ok()?;
+    let partitions = places.into_iter().filter_map(|place| layout.partitions.get(place));
+    let limits = partitions.map(|partition| seconds(asked.time_limit, partition));
+    limits.collect::<Option<Vec<_>>>()?.into_iter().max()
 }
 
 impl Load {

@@ -5,6 +5,7 @@
 
 mod choose;
 mod constraint;
+mod drain;
 pub mod fit;
 mod load;
 mod name_map;
@@ -16,6 +17,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 pub use constraint::admits;
+pub use drain::{Drain, Drains};
 use jiff::Timestamp;
 pub use load::{Load, Start};
 pub use name_map::NameMap;

@@ -47,13 +47,10 @@ pub fn place(
     let wall = now.checked_sub(policy.clock_lead).unwrap_or(now);
     let mut decision =
         Decision { job: Cow::Borrowed(job), events: Vec::new(), snapshots, policy, now, wall };
-    if job.routing.targets.iter().any(|name| unavailability(decision.snapshots, name).is_some()) {
-        decision
-            .job
-            .to_mut()
-            .routing
-            .targets
-            .retain(|name| unavailability(decision.snapshots, name).is_none());
+    let is_open =
+        |name: &String| unavailability(&job.routing, decision.snapshots, name, wall).is_none();
+    if !job.routing.targets.iter().all(is_open) {
+        decision.job.to_mut().routing.targets.retain(is_open);
     }
     if job.not_before.is_none_or(|time| time <= now) {
         if !is_placed(job) && decision.job.routing.targets.is_empty() {
@@ -155,7 +152,7 @@ impl Decision<'_, '_> {
 
     /// Returns why the attempt's cluster will not start the attempt, if that is so.
     fn dead_end(&self, attempt: &Attempt) -> Option<String> {
-        match unavailability(self.snapshots, &attempt.submitted_to)? {
+        match unavailability(&self.job.routing, self.snapshots, &attempt.submitted_to, self.wall)? {
             Unavailability::Unreachable { since, .. } => {
                 // In a native federation, a sibling of the unreachable cluster may still list the
                 // attempt.
@@ -263,7 +260,7 @@ impl Decision<'_, '_> {
         };
         let joins = |name: &&String| {
             let Some(snapshot) = self.snapshots.get(name.as_str()) else { return false };
-            snapshot.unavailability.is_none()
+            snapshot.unavailability_for(routing.resources_on(name), self.wall).is_none()
                 && snapshot.gate_storage == gate
                 && snapshot.load.as_ref().is_some_and(|load| load.raced < self.policy.race_limit)
                 && !routing.targets.contains(name)

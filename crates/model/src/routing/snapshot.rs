@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Load, NameMap, RuledOut, Start, fit};
+use super::load::{UNLIMITED_SECONDS, time_limit};
+use super::{Drain, Load, NameMap, RuledOut, Start, fit};
 use crate::layout::ClusterLayout;
-use crate::text::suggestion;
-use crate::{Job, Resources};
+use crate::text::{span, suggestion};
+use crate::{Job, Resources, TimeLimit};
 
 pub type ClusterSnapshots<'a> = BTreeMap<&'a str, ClusterSnapshot<'a>>;
 
@@ -18,7 +19,10 @@ pub struct ClusterSnapshot<'a> {
     /// The storage's label and the spool. Attempts can share a gate only on clusters where both are
     /// equal.
     pub gate_storage: (Option<&'a str>, Option<&'a str>),
+    /// Why the cluster takes no job at all.
     pub unavailability: Option<Unavailability>,
+    /// The first drain that has not begun.
+    pub next_drain: Option<&'a Drain>,
     pub freshness: Freshness,
     pub load: Option<&'a mut Load>,
     /// The other members' layouts, if the cluster stands for a native federation.
@@ -29,8 +33,16 @@ pub struct ClusterSnapshot<'a> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unavailability {
     NotPolledYet,
-    Unreachable { why: String, since: Timestamp },
-    Drained(String),
+    Unreachable {
+        why: String,
+        since: Timestamp,
+    },
+    Drained(Drain),
+    /// A job with this time limit, in seconds, could still be running when the drain begins.
+    DrainAhead {
+        drain: Drain,
+        limit: Option<i64>,
+    },
     Quarantined(String),
     Removed,
 }
@@ -52,7 +64,16 @@ impl fmt::Display for Unavailability {
         match self {
             Self::NotPolledYet => write!(f, "has not answered yet"),
             Self::Unreachable { why, .. } => write!(f, "is not answering: {why}"),
-            Self::Drained(why) => write!(f, "is drained: {why}"),
+            Self::Drained(drain) => write!(f, "is drained{}: {}", drain.end_clause(), drain.reason),
+            Self::DrainAhead { drain, limit: Some(limit) } => write!(
+                f,
+                "{}, and the job's time limit of {} reaches into that",
+                drain.announcement(),
+                span(limit.unsigned_abs())
+            ),
+            Self::DrainAhead { drain, limit: None } => {
+                write!(f, "{}, and the job has no time limit", drain.announcement())
+            }
             Self::Quarantined(why) => write!(f, "is quarantined: {why}"),
             Self::Removed => write!(f, "is no longer configured"),
         }
@@ -60,6 +81,30 @@ impl fmt::Display for Unavailability {
 }
 
 impl ClusterSnapshot<'_> {
+    /// Returns why the cluster takes no such job for now.
+    pub fn unavailability_for(&self, asked: &Resources, now: Timestamp) -> Option<Unavailability> {
+        self.unavailability.clone().or_else(|| self.drain_ahead(asked, now))
+    }
+
+    /// Returns an objection if such a job could still be running when the next drain begins.
+    pub fn drain_ahead(&self, asked: &Resources, now: Timestamp) -> Option<Unavailability> {
+        let drain = self.next_drain?;
+        let asked = self.name_map.resources(asked);
+        let has_own_limit = matches!(asked.time_limit, Some(TimeLimit::Minutes(_)));
+        let limit = match &self.load {
+            Some(load) => time_limit(&asked, &load.layout),
+            // The limit is a partition's, and the partitions are about to be known.
+            None if !has_own_limit && self.freshness != Freshness::Overdue => {
+                return Some(Unavailability::NotPolledYet);
+            }
+            None => time_limit(&asked, &ClusterLayout::default()),
+        };
+        // If no limit meant for ever, a drain next year would close a cluster that sets no limits.
+        let left = drain.from?.duration_since(now).as_secs();
+        (left < limit.unwrap_or(UNLIMITED_SECONDS))
+            .then(|| Unavailability::DrainAhead { drain: drain.clone(), limit })
+    }
+
     /// Asks for a newer load if this one is too old to choose by. Returns whether to wait for the
     /// new one.
     pub fn request_refresh(&mut self) -> bool {
@@ -121,6 +166,7 @@ impl ClusterSnapshot<'_> {
     pub(super) fn starts_at_once(&self, asked: &Resources, now: Timestamp) -> bool {
         self.unavailability.is_none()
             && self.load.as_ref().is_some_and(|load| load.has_idle_cpus_for(asked))
+            && self.drain_ahead(asked, now).is_none()
             && matches!(self.start(asked, now), Start::Now { .. })
     }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use hyper::body::Bytes;
 use hyper::{Method, Response};
 use onequeue_api::{
-    App, Backup, Call, Cluster, ControlRequest, ControlResult, Diagnosis, DoctorQuery, Drain,
-    FILE_SIZE, Identity, Job, JobDetail, JobFilter, Launch, LogQuery, Login, Move, NewLaunch,
-    NewToken, Priorities, PriorityQuery, Report, ReportQuery, SignInLink, Standing, StartEstimate,
-    Status, Submission, Submitted, Token, WaitQuery, Why,
+    App, Backup, Call, CancelDrain, Cluster, ControlRequest, ControlResult, Diagnosis, DoctorQuery,
+    Drain, FILE_SIZE, Identity, Job, JobDetail, JobFilter, Launch, LogQuery, Login, Move,
+    NewLaunch, NewToken, Priorities, PriorityQuery, Report, ReportQuery, SignInLink, Standing,
+    StartEstimate, Status, Submission, Submitted, Token, WaitQuery, Why,
 };
 use onequeue_model::Problem;
 use onequeue_model::control::JobAction;
@@ -81,6 +81,14 @@ impl Client {
     pub async fn drain(&self, cluster: &str, drain: Option<Drain>) -> Result<Cluster, Problem> {
         let action = if drain.is_some() { "drain" } else { "resume" };
         self.post(&cluster_route(cluster, action), &drain).await
+    }
+
+    pub async fn cancel_drain(
+        &self,
+        cluster: &str,
+        which: &CancelDrain,
+    ) -> Result<Cluster, Problem> {
+        self.post(&cluster_route(cluster, "cancel-drain"), which).await
     }
 
     pub async fn login(&self, cluster: &str) -> Result<Login, Problem> {

@@ -1,6 +1,6 @@
 //! `onequeue clusters`
 
-use onequeue_api::{Cluster, Drain};
+use onequeue_api::Cluster;
 use onequeue_config::Paths;
 use onequeue_exec::ssh;
 use onequeue_model::Problem;
@@ -72,7 +72,7 @@ fn notes(cluster: &Cluster) -> Vec<String> {
             state(sibling.reachable)
         )
     });
-    reason.chain(hint).chain(siblings).collect()
+    reason.chain(hint).chain(super::drain::schedule(cluster)).chain(siblings).collect()
 }
 
 pub async fn clusters(paths: Paths, json: bool) -> Result<u8, Error> {
@@ -106,21 +106,9 @@ pub async fn clusters(paths: Paths, json: bool) -> Result<u8, Error> {
 }
 
 pub async fn act(paths: Paths, action: ClusterAction, json: bool) -> Result<u8, Error> {
-    let (name, drain) = match action {
-        ClusterAction::Drain { cluster, reason } => (cluster, Some(Drain { reason })),
-        ClusterAction::Resume { cluster } => (cluster, None),
-        ClusterAction::Login { cluster } => {
-            return super::login::login(paths, &cluster, json).await;
-        }
-    };
-    let cluster = Client::connect(paths).await?.drain(&name, drain).await?;
-    let Cluster { running, waiting, .. } = cluster;
-    match cluster.drained {
-        _ if json => terminal::print_json(&cluster)?,
-        true => terminal::print_line(&format!(
-            "drained {name}, which has {running} running and {waiting} waiting"
-        ))?,
-        false => terminal::print_line(&format!("resumed {name}"))?,
+    match action {
+        ClusterAction::Drain(args) => super::drain::drain(paths, args, json).await,
+        ClusterAction::Resume { cluster } => super::drain::resume(paths, &cluster, json).await,
+        ClusterAction::Login { cluster } => super::login::login(paths, &cluster, json).await,
     }
-    Ok(0)
 }

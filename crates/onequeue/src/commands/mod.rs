@@ -7,6 +7,7 @@ pub mod clusters;
 pub mod control;
 pub mod demo;
 pub mod doctor;
+pub mod drain;
 pub mod identities;
 pub mod jobs;
 pub mod login;

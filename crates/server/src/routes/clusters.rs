@@ -2,7 +2,7 @@
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use onequeue_api::{Cluster, Diagnosis, DoctorQuery, Drain, Failure, Login};
+use onequeue_api::{CancelDrain, Cluster, Diagnosis, DoctorQuery, Drain, Failure, Login};
 
 use crate::Service;
 use crate::extract::{Authenticated, TryJson, TryPath, TryQuery};
@@ -19,7 +19,7 @@ pub(super) async fn clusters(
     Json(service.broker.query.list_clusters(&caller).await)
 }
 
-/// Drain a cluster, so that it gets no new jobs
+/// Drain a cluster, now or later, so that it gets no new jobs
 #[utoipa::path(post, path = "/api/v1/clusters/{name}/drain", request_body = Drain,
     params(("name" = String, Path)),
     responses(
@@ -34,6 +34,23 @@ pub(super) async fn drain(
     request: TryJson<Drain>,
 ) -> Reply<Cluster> {
     Ok(Json(service.broker.control.drain(&caller, &name?, Some(request?.0)).await?))
+}
+
+/// Cancel a cluster's drains that have not begun
+#[utoipa::path(post, path = "/api/v1/clusters/{name}/cancel-drain", request_body = CancelDrain,
+    params(("name" = String, Path)),
+    responses(
+        (status = 200, description = "The cluster", body = Cluster),
+        (status = "default", description = "A failure", body = Failure),
+    )
+)]
+pub(super) async fn cancel_drain(
+    State(service): State<Service>,
+    Extension(caller): Authenticated,
+    name: TryPath<String>,
+    request: TryJson<CancelDrain>,
+) -> Reply<Cluster> {
+    Ok(Json(service.broker.control.cancel_drain(&caller, &name?, request?.0).await?))
 }
 
 /// Let a drained or quarantined cluster take jobs again

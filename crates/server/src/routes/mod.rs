@@ -52,6 +52,7 @@ use crate::{PortalLinks, Service, metrics, middleware};
         notifications,
         clusters,
         drain,
+        cancel_drain,
         resume,
         login,
         doctor,
@@ -98,6 +99,7 @@ pub fn api() -> Router<Service> {
         .route("/api/v1/slurm/{command}", post(drop_in::call))
         .route("/api/v1/clusters", get(clusters))
         .route("/api/v1/clusters/{name}/drain", post(drain))
+        .route("/api/v1/clusters/{name}/cancel-drain", post(cancel_drain))
         .route("/api/v1/clusters/{name}/resume", post(resume))
         .route("/api/v1/clusters/{name}/login", post(login))
         .route("/api/v1/doctor", get(doctor))

@@ -214,10 +214,8 @@ impl Episode {
             self.drained.push(cluster);
         }
         life.calls.spawn(async move {
-            let result = broker
-                .control
-                .drain(&caller, &name, drains.then_some(api::Drain { reason: None }))
-                .await;
+            let result =
+                broker.control.drain(&caller, &name, drains.then(api::Drain::default)).await;
             Answer::Drained { cluster, is_done: drains || result.is_ok() }
         });
     }

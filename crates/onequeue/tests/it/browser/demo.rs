@@ -60,6 +60,13 @@ fn demo_has_real_jobs_and_a_cluster_to_switch_off_and_leaves_nothing() {
     browser.until_text("#summary", "drained: new disks");
     browser.press("Resume");
     browser.until_text("#health", "Up");
+    browser.run("document.querySelector('#drain [name=from]').value = '2099-03-01T08:00'");
+    browser.until("new FormData(document.querySelector('#drain')).get('from').endsWith('Z')");
+    browser.press("Drain");
+    browser.until_text("#summary", "will be drained from");
+    browser.inspect("scheduled-drain");
+    browser.press("Cancel this drain");
+    browser.until("!document.querySelector('#summary .notice')");
 
     let file = format!("?path={}/job.sh", home.dir());
     let forms = ["rename", "delete"].map(|page| (page, format!("/files/{page}{file}")));

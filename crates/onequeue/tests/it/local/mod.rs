@@ -15,6 +15,7 @@ mod daemon;
 mod dependencies;
 mod destinations;
 mod doctor;
+mod drains;
 mod drop_in;
 mod files;
 mod health;

@@ -99,6 +99,23 @@ fn interactive_and_heterogeneous_jobs_are_routed_under_the_policy_and_the_drains
 
 #[test]
 #[ignore = "needs the lab"]
+fn only_jobs_that_end_before_a_scheduled_drain_reach_slurm() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    let ask = |line: &str| lab.ok(&shimmed(line));
+    lab.ok("onequeue clusters drain dev --from now+5minutes --until now+1hour");
+    let [long, array] =
+        ["", "-a 1-2"].map(|more| ask(&format!("sbatch --parsable -t 10 {more} --wrap true")));
+    let refused = lab.sh(&shimmed("salloc -t 10 true"));
+    assert!(refused.code == 1 && refused.stderr.contains("will be drained"), "{refused:#?}");
+    ask("sbatch -W -t 1 --wrap true");
+    assert_eq!(ask(&format!("squeue -h -o %r -j {long}")), "ReqNodeNotAvail");
+    assert_eq!(lab.states(&format!("{array}_1")), ["pending"]);
+    assert_ne!(lab.sh(&shimmed("sbatch --test-only -t 10 --wrap true")).code, 0);
+    lab.ok(&format!("onequeue clusters drain dev --cancel && onequeue wait {long} {array}"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn home_is_what_sinfo_shows_and_inside_a_job_is_that_jobs() {
     let lab = with_shims(Lab::sharing(&["dev", "teach"]));
     lab.settings("default: dev");

@@ -36,6 +36,7 @@ fn user_can_neither_read_nor_change_anothers_job_by_any_command_or_route() {
         format!("jobs/{running}/logs"),
         "stop -XPOST".to_owned(),
         "clusters/dev/drain --json {}".to_owned(),
+        "clusters/dev/cancel-drain --json {}".to_owned(),
     ];
     changes.extend(
         ["cancel", "hold", "release", "requeue"]
