@@ -125,17 +125,22 @@ fn binary_that_needs_a_newer_glibc_is_not_packed() {
 
 #[test]
 #[ignore = "needs root"]
-fn systemd_finds_no_fault_in_the_unit() {
+fn systemd_finds_no_fault_in_the_unit_and_would_not_stop_it_for_a_job_out_of_memory() {
     let home = Home::new();
-    // An unknown key or value only makes systemd-analyze print a warning.
-    let verify = |edit: &str| {
-        home.sh(&format!(
+    home.ok("mkdir bin && ln -s $(command -v onequeue) bin/");
+    let verify = |edit: &str, log_level: &str| {
+        let line = format!(
             "sed '{edit}' {ROOT}/packaging/onequeue.service >onequeue.service &&
-             mkdir -p bin && ln -sf $(command -v onequeue) bin/ &&
-             unshare --mount sh -c 'mount --bind bin /usr/local/bin &&
+             SYSTEMD_LOG_LEVEL={log_level} unshare --mount sh -c 'mount --bind bin /usr/local/bin &&
                  systemd-analyze verify --recursive-errors=no ./onequeue.service 2>&1'"
-        ))
+        );
+        home.sh(&line)
     };
-    assert_eq!(verify("").ok(), "");
-    assert_has(&verify("s/^KillMode=/KillMood=/").stdout, &["KillMood"]);
+    assert_eq!(verify("", "info").ok(), "");
+    // An unknown key need not change the exit code.
+    assert_has(&verify("s/^KillMode=/KillMood=/", "info").stdout, &["KillMood"]);
+    // At this level, systemd prints the settings that it has worked out.
+    let settings = verify("", "debug").ok();
+    assert_has(&settings, &["OOMPolicy: continue", "Delegate: yes", "KillMode: process"]);
+    assert!(!verify("/^Delegate=/d", "debug").ok().contains("OOMPolicy: continue"));
 }

@@ -22,8 +22,11 @@ steps = [
     (RETURN, 0, 0, FAIL | errno.EINVAL),
     (RETURN, 0, 0, ALLOW),
 ]
-code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+code = ctypes.create_string_buffer(
+    b"".join(struct.pack("HBBI", *step) for step in steps)
+)
 program = struct.pack("HP", len(steps), ctypes.addressof(code))
-if ctypes.CDLL(None).prctl(PR_SET_SECCOMP, ctypes.c_ulong(SECCOMP_MODE_FILTER), program) != 0:
+libc = ctypes.CDLL(None)
+if libc.prctl(PR_SET_SECCOMP, ctypes.c_ulong(SECCOMP_MODE_FILTER), program) != 0:
     sys.exit("cannot install the seccomp filter")
 os.execvp(sys.argv[1], sys.argv[1:])
