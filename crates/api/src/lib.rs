@@ -21,7 +21,7 @@ mod usage;
 
 pub use apps::{App, Launch, NewLaunch, Phase};
 pub use backup::Backup;
-pub use cluster::{Capacity, Cluster, Drain, Login, Sibling, Status};
+pub use cluster::{CancelDrain, Capacity, Cluster, Drain, DrainPeriod, Login, Sibling, Status};
 pub use control::{ControlRequest, ControlResult, Move, Verdict};
 pub use daemon::{Daemon, NOT_FORWARDED, Role, describe_daemons};
 pub use doctor::{CheckedCluster, Diagnosis, DoctorQuery, Finding, Severity};
