@@ -31,6 +31,7 @@ tests:
       - {series: 'onequeue_job_wait_seconds_bucket{cluster="a",le="86400.0"}', values: '0+1x120'}
       - {series: 'onequeue_job_wait_seconds_bucket{cluster="a",le="604800.0"}', values: '0+10x120'}
       - {series: 'onequeue_job_wait_seconds_bucket{cluster="a",le="+Inf"}', values: '0+10x120'}
+      - {series: 'onequeue_daemons{host="b",role="silent"}', values: '1x120'}
       - {series: 'onequeue_last_backup_timestamp_seconds', values: '-172800x120'}
       - {series: 'onequeue_undelivered_notifications{receiver="webhook"}', values: '2x120'}
     promql_expr_test:
@@ -44,6 +45,7 @@ tests:
           - {labels: '{alertname="OnequeueJobsLost"}', value: 1}
           - {labels: '{alertname="OnequeueNodesFailing"}', value: 1}
           - {labels: '{alertname="OnequeueLongWaits"}', value: 1}
+          - {labels: '{alertname="OnequeueStandbySilent"}', value: 1}
           - {labels: '{alertname="OnequeueBackupOld"}', value: 1}
           - {labels: '{alertname="OnequeueNotificationsFailing"}', value: 1}
   - name: A daemon that is gone raises an alert

@@ -8,6 +8,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Prometheus gets no metrics from Onequeue."
+      - alert: OnequeueStandbySilent
+        expr: onequeue_daemons{role="silent"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The daemon on {{ $labels.host }} is silent, so it cannot take over."
       - alert: OnequeueLedgerNotWritable
         expr: onequeue_ledger_writable == 0
         for: 2m

@@ -1,16 +1,18 @@
 //! Passes one connection's requests on to the leader.
 //!
-//! A request waits while no leader can be reached. If the leader goes away after it was sent, the
-//! client's connection is closed with no answer, as it would be by the leader itself.
+//! A request waits while no leader can be reached. If the leader goes away after it was sent, a
+//! read is sent again. For any other request, the client's connection is closed with no answer,
+//! as it would be by the leader itself.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::http::StatusCode;
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use hyper::Request;
-use hyper::body::Incoming;
+use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::http1::{SendRequest, handshake};
 use hyper_util::rt::TokioIo;
 use onequeue_api::NOT_FORWARDED;
@@ -114,7 +116,7 @@ impl Route {
 }
 
 struct Upstream {
-    sender: SendRequest<Incoming>,
+    sender: SendRequest<Body>,
     leader: Arc<Leader>,
 }
 
@@ -131,6 +133,15 @@ impl Forwarder {
 
     pub async fn forward(&self, mut request: Request<Incoming>) -> Result<Response, hyper::Error> {
         let client = hyper::upgrade::on(&mut request);
+        // A MUNGE credential is valid only once.
+        let is_munge =
+            |value: &HeaderValue| value.as_bytes().to_ascii_lowercase().starts_with(b"munge");
+        let is_repeatable = request.method().is_safe()
+            && request.body().is_end_stream()
+            && !request.headers().get(AUTHORIZATION).is_some_and(is_munge);
+        let (head, body) = request.into_parts();
+        let mut again = is_repeatable.then(|| Request::from_parts(head.clone(), Body::empty()));
+        let mut request = Request::from_parts(head, Body::new(body));
         let mut kept = self.upstream.lock().take();
         let (mut response, upstream) = loop {
             let mut upstream = match kept.take() {
@@ -147,7 +158,10 @@ impl Forwarder {
                 match upstream.sender.try_send_request(request).await {
                     Ok(response) => break (response, upstream),
                     Err(mut error) => {
-                        request = error.take_message().ok_or_else(|| error.into_error())?
+                        request = error
+                            .take_message()
+                            .or_else(|| again.take())
+                            .ok_or_else(|| error.into_error())?
                     }
                 }
             }

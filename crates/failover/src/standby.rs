@@ -200,8 +200,13 @@ impl Standby {
         Ok(())
     }
 
-    /// Accepts connections until this future is dropped, which closes the ports.
-    pub async fn serve(self, socket: &UnixListener) -> Infallible {
+    /// Hands the ports to the daemon that has become the leader, so that they are never closed.
+    pub fn into_ports(self) -> (Option<TlsListener>, Option<StandbyPort>) {
+        (self.api, self.portal)
+    }
+
+    /// Accepts connections until this future is dropped.
+    pub async fn serve(&self, socket: &UnixListener) -> Infallible {
         loop {
             // The process is most likely out of file descriptors, so pause before the next accept.
             if self.accept(socket).await.is_err() {

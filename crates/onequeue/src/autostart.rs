@@ -115,7 +115,11 @@ pub async fn connect(paths: &Paths, grace: Duration) -> Result<Box<dyn Stream>, 
         if let Some(link) = try_other_host(paths).await? {
             return Ok(Box::new(link));
         }
-        if let Some(stream) = try_connect(paths).await? {
+        // Containers that share a kernel could connect to the socket of a daemon that has been given up.
+        if (!Ownership::was_elsewhere(&paths.lock(), &onequeue_exec::host_name())
+            || paths.is_site())
+            && let Some(stream) = try_connect(paths).await?
+        {
             return Ok(Box::new(stream));
         }
         if paths.is_site() {

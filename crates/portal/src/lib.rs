@@ -50,8 +50,12 @@ pub struct Portal {
 }
 
 impl Portal {
-    /// Starts the portal, and opens its port if the settings ask for that at startup.
-    pub async fn start(shared: Arc<ServerState>) -> Result<Arc<Self>, Problem> {
+    /// Starts the portal, and opens its port if the settings ask for that at startup. A daemon that
+    /// has been a standby has the port `bound` already.
+    pub async fn start(
+        shared: Arc<ServerState>,
+        bound: Option<standby::StandbyPort>,
+    ) -> Result<Arc<Self>, Problem> {
         let portal = Arc::new(Self {
             shared,
             port: listener::Port::default(),
@@ -59,7 +63,7 @@ impl Portal {
             doctor_run: clusters::LastDoctorRun::default(),
             provider: oidc::Provider::default(),
         });
-        listener::open_at_start(&portal).await?;
+        listener::open_at_start(&portal, bound.map(standby::StandbyPort::into_listener)).await?;
         Ok(portal)
     }
 

@@ -149,7 +149,7 @@ async fn serve(service: Service, origin: Origin, port: Listeners, tls: Option<Tl
 }
 
 /// Opens the portal, or reopens it if its settings have changed. Returns its address.
-async fn open(service: &Service) -> Result<Origin, Problem> {
+async fn open(service: &Service, bound: Option<TcpListener>) -> Result<Origin, Problem> {
     let services = service;
     let mut port = service.port.0.lock().await;
     let listen_settings = services
@@ -172,7 +172,11 @@ async fn open(service: &Service) -> Result<Origin, Problem> {
         is_private.then(|| last.and_then(|last| last.private_name).unwrap_or_else(random_name));
     // Bind the new listener first, so that a working portal is closed only when it is in the way or
     // has a replacement.
-    let mut bound = Listeners::bind(preferred, is_private).await;
+    let mut bound = match bound.filter(|bound| bound.local_addr().is_ok_and(|own| own == preferred))
+    {
+        Some(main) => Ok(Listeners { main, other_loopback: None }),
+        None => Listeners::bind(preferred, is_private).await,
+    };
     let is_taken = bound.as_ref().is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
     if let Some(old) =
         port.take_if(|open| is_taken && open.origin.address.port() == preferred.port())
@@ -204,7 +208,10 @@ async fn open(service: &Service) -> Result<Origin, Problem> {
 
 /// Opens the portal when the daemon starts, if it should be open. A personal daemon opens no port
 /// before its portal is first used or configured, and starts even if the port cannot be opened.
-pub(crate) async fn open_at_start(service: &Service) -> Result<(), Problem> {
+pub(crate) async fn open_at_start(
+    service: &Service,
+    bound: Option<TcpListener>,
+) -> Result<(), Problem> {
     let services = service;
     let settings = service.with_settings(|settings| settings.portal.clone());
     let needs_no_link = settings.oidc.is_some() || settings.proxy.is_some();
@@ -212,10 +219,10 @@ pub(crate) async fn open_at_start(service: &Service) -> Result<(), Problem> {
         tracing::warn!("{problem}");
     }
     if services.is_multi_user() && settings.listen.is_some() {
-        open(service).await?;
+        open(service, bound).await?;
     } else if !services.is_multi_user()
         && (needs_no_link || services.auth.last_portal_address().is_some())
-        && let Err(problem) = open(service).await
+        && let Err(problem) = open(service, None).await
     {
         tracing::warn!("the portal cannot be opened: {problem}");
     }
@@ -235,9 +242,10 @@ async fn ensure_open(service: &Service) -> Result<(Origin, String), ApiError> {
     // Use a separate task, because this request may have arrived on the listener that is about to
     // be closed.
     let shared = Service::clone(service);
-    let origin = tokio::spawn(async move { open(&shared).await }).await.unwrap_or_else(|error| {
-        Err(Problem::new(format!("the portal cannot be opened: {error}"), "try again"))
-    });
+    let origin =
+        tokio::spawn(async move { open(&shared, None).await }).await.unwrap_or_else(|error| {
+            Err(Problem::new(format!("the portal cannot be opened: {error}"), "try again"))
+        });
     let origin = origin.map_err(|problem| ApiError(StatusCode::SERVICE_UNAVAILABLE, problem))?;
     Ok((origin, service.with_settings(|settings| origin.base(&settings.portal))))
 }

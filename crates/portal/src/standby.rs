@@ -58,6 +58,10 @@ impl StandbyPort {
         Ok(Some(Self { listener, address, tls, is_behind_tls }))
     }
 
+    pub(crate) fn into_listener(self) -> TcpListener {
+        self.listener
+    }
+
     /// Returns a connection, and a future that finds out who made it.
     pub async fn accept(&self) -> io::Result<impl Future<Output = (TcpStream, Peer)> + use<>> {
         let (stream, address) = self.listener.accept().await?;

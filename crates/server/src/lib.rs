@@ -63,15 +63,19 @@ pub struct Server {
 }
 
 impl Server {
-    /// Binds the API's TCP port, if the settings ask for one.
-    pub async fn open(services: Services, stopping: watch::Sender<bool>) -> Result<Self, Problem> {
+    /// Binds the API's TCP port, if the settings ask for one and it is not `bound` already.
+    pub async fn open(
+        services: Services,
+        stopping: watch::Sender<bool>,
+        bound: Option<TlsListener>,
+    ) -> Result<Self, Problem> {
         let paths = services.paths();
         let api = services.with_settings(|settings| settings.api.clone());
         let network = match api {
-            Some(api) if services.is_multi_user() => {
+            Some(api) if services.is_multi_user() && bound.is_none() => {
                 Some(TlsListener::open(&api, &paths.config).await?)
             }
-            _ => None,
+            _ => bound,
         };
         let audit = AuditLog::new(services.is_multi_user().then(|| paths.audit_log()));
         let service = Arc::new(ServerState {

@@ -1,10 +1,9 @@
 //! Asks the schedulers' accounting about attempts that have left the queue, in the background and
 //! in batches.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use onequeue_adapters::capabilities::AccountingQuery;
 use onequeue_adapters::{AdapterError, SchedulerInfo};
@@ -22,12 +21,13 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 /// not count.
 type Absence = (JobId, Option<Timestamp>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Accounting(Arc<Mutex<Answers>>);
 
 #[derive(Default)]
 struct Answers {
-    asking: bool,
+    /// The users whose questions are under way, where each user asks. `None` asks for all.
+    asking: HashSet<Option<u32>>,
     latest: HashMap<Absence, (AccountingAnswer, Timestamp)>,
 }
 
@@ -118,32 +118,30 @@ impl Accounting {
             Some((_, asked_at)) => is_due(absence(job).1.unwrap_or(now), *asked_at, now),
             None => true,
         });
-        let jobs: Vec<Job> = due.map(|job| Job::clone(job)).collect();
-        if jobs.is_empty() || std::mem::replace(&mut answers.asking, true) {
-            return;
+        let mut by_poll_uid = BTreeMap::<_, Vec<Job>>::new();
+        for job in due {
+            by_poll_uid.entry(home.poll_uid(&job.owner)).or_default().push(Job::clone(job));
         }
-        let site = Arc::clone(site);
-        let woken = Arc::clone(home);
-        let shared = Arc::clone(&self.0);
-        home.spawn(async move {
-            let mut by_poll_uid: HashMap<_, Vec<Job>> = HashMap::new();
-            jobs.into_iter().for_each(|job| {
-                by_poll_uid.entry(woken.poll_uid(&job.owner)).or_default().push(job)
+        for (poll_uid, jobs) in
+            by_poll_uid.into_iter().filter(|(uid, _)| answers.asking.insert(*uid))
+        {
+            let (site, woken, shared) = (Arc::clone(site), Arc::clone(home), Arc::clone(&self.0));
+            home.spawn(async move {
+                let replies =
+                    tasks::catch_panic(ask_members(&site, &woken.name, poll_uid, &jobs)).await;
+                let replies = replies.unwrap_or_else(|bug| {
+                    let unreachable =
+                        |job| (absence(job), AccountingAnswer::Unreachable(bug.to_string()));
+                    jobs.iter().map(unreachable).collect()
+                });
+                let mut answers = shared.lock();
+                answers
+                    .latest
+                    .extend(replies.into_iter().map(|(key, answer)| (key, (answer, now))));
+                answers.asking.remove(&poll_uid);
+                woken.wake_reconciler.notify_one();
             });
-            let each = by_poll_uid
-                .iter()
-                .map(|(poll_uid, jobs)| ask_members(&site, &woken.name, *poll_uid, jobs));
-            let replies = tasks::catch_panic(join_all(each)).await.unwrap_or_else(|bug| {
-                let unreachable =
-                    |job| (absence(job), AccountingAnswer::Unreachable(bug.to_string()));
-                vec![by_poll_uid.values().flatten().map(unreachable).collect()]
-            });
-            let replies = replies.into_iter().flatten();
-            let mut answers = shared.lock();
-            answers.latest.extend(replies.map(|(key, answer)| (key, (answer, now))));
-            answers.asking = false;
-            woken.wake_reconciler.notify_one();
-        });
+        }
     }
 }
 

@@ -51,7 +51,7 @@ impl Tries {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct CommandSender(Arc<Mutex<HashMap<PendingCommand, Tries>>>);
 
 impl CommandSender {

@@ -4,14 +4,15 @@
 mod accounting;
 mod commands;
 mod controller_restart;
+mod lanes;
 mod poll_snapshot;
 mod spool_work;
 mod stage_out;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use onequeue_auth::Users;
 use onequeue_model::lifecycle::{
     AccountingAnswer, Action, Evidence, SpoolView, Transition, advance, seen_at,
@@ -19,12 +20,15 @@ use onequeue_model::lifecycle::{
 use onequeue_model::usage::Measurement;
 use onequeue_model::{Attempt, Job, JobId, Observation, Poll, locate};
 use onequeue_spool::wrapper::messages_for_user;
+use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use self::accounting::Accounting;
 use self::commands::CommandSender;
 pub use self::commands::{LEFT_THE_QUEUE, confirm_native_id};
 use self::controller_restart::{Checked, is_listed_run};
+use self::lanes::{LANE_LASTS, Lanes, PATIENCE, Storage, storage_of};
 use self::poll_snapshot::PollSnapshot;
 use self::spool_work::concurrently;
 use crate::adoption::Adoption;
@@ -53,11 +57,17 @@ struct Decision {
     measurements: Box<[Measurement]>,
 }
 
+#[derive(Clone)]
 struct Reconciler {
     shared: Arc<Reconcile>,
     cluster: Arc<Cluster>,
     accounting: Accounting,
     commands: CommandSender,
+    lanes: Arc<Lanes>,
+    /// The storage whose jobs this reconciler follows, or `None` for all jobs that have no lane.
+    lane: Option<Storage>,
+    /// The time of the listings that the main pass has applied, once it has seen a poll.
+    reconciled: Arc<Mutex<Option<Timestamp>>>,
 }
 
 impl Reconcile {
@@ -81,22 +91,38 @@ impl Reconcile {
     }
 
     pub async fn run(self: Arc<Self>, cluster: Arc<Cluster>) {
-        let accounting = Accounting::default();
-        let commands = CommandSender::default();
-        let reconciler = Reconciler { shared: self, cluster, accounting, commands };
-        let Reconciler { shared: this, cluster, .. } = &reconciler;
+        let reconciler = Reconciler {
+            shared: self,
+            cluster,
+            accounting: Accounting::default(),
+            commands: CommandSender::default(),
+            lanes: Arc::default(),
+            lane: None,
+            reconciled: Arc::default(),
+        };
+        let Reconciler { shared: this, cluster, lanes, .. } = &reconciler;
         let mut checked = Checked::default();
+        let passes = watch::Sender::new(());
         loop {
             let polled = !cluster.access.has_poller() || !matches!(cluster.poll(), Poll::NotAsked);
             let site = this.clusters.snapshot();
             let began = Instant::now();
+            let mut reconciled = Timestamp::default();
+            passes.send_replace(());
             if let Some(home) = site.clusters.get(&cluster.name) {
                 let polls = PollSnapshot::new(&site);
                 reconciler.pass(&site, home, &polls, &mut checked).await;
+                for storage in lanes.take_new() {
+                    let lane = Reconciler { lane: Some(storage), ..reconciler.clone() };
+                    let passes = passes.subscribe();
+                    let run = move || lane.clone().run_lane(passes.clone());
+                    cluster.spawn(this.clusters.tasks.supervise("reconciler", &cluster.name, run));
+                }
                 this.adoption.adopt(&site, home).await;
-                cluster.reconciled.send_replace(polls.oldest_listing(&home.spec.related));
+                reconciled = polls.oldest_listing(&home.spec.related);
             }
-            cluster.warm.send_if_modified(|warm| std::mem::replace(warm, polled) != polled);
+            *reconciler.reconciled.lock() = polled.then_some(reconciled);
+            reconciler.announce();
             tasks::passed();
             rest_after(began).await;
             // Every poll wakes this loop. The timeout lets deadlines expire while a poll hangs.
@@ -107,6 +133,56 @@ impl Reconcile {
 }
 
 impl Reconciler {
+    /// Makes a pass whenever the main loop does, until the storage is quick again or that loop ends.
+    async fn run_lane(self, mut passes: watch::Receiver<()>) {
+        let Some(storage) = &self.lane else { return };
+        let mut checked = Checked::default();
+        let mut slow_at = Instant::now();
+        loop {
+            let (site, began) = (self.shared.clusters.snapshot(), Instant::now());
+            let Some(home) = site.clusters.get(&self.cluster.name) else { break };
+            let polls = PollSnapshot::new(&site);
+            self.pass(&site, home, &polls, &mut checked).await;
+            self.lanes.note_pass(storage, polls.oldest_listing(&home.spec.related));
+            self.announce();
+            tasks::passed();
+            if began.elapsed() > PATIENCE {
+                slow_at = Instant::now();
+            }
+            if slow_at.elapsed() > LANE_LASTS || passes.changed().await.is_err() {
+                break;
+            }
+        }
+        self.lanes.end(storage);
+    }
+
+    /// Tells the requests that wait for the jobs to be up to date. On a site they wait for no lane,
+    /// since that is most likely another user's.
+    fn announce(&self) {
+        let main = *self.reconciled.lock();
+        let reconciled = match self.shared.users.is_multi_user {
+            true => main,
+            false => main.and_then(|main| self.lanes.reconciled(main)),
+        };
+        if let Some(time) = reconciled {
+            self.cluster.reconciled.send_replace(time);
+            self.cluster.warm.send_if_modified(|warm| !std::mem::replace(warm, true));
+        }
+    }
+
+    fn follows(&self, job: &Job) -> bool {
+        if self.lane.is_some() { storage_of(job) == self.lane } else { !self.lanes.has(job) }
+    }
+
+    /// Does work on a job's files. Returns `None` if the job has to be left to a lane.
+    async fn on_storage<T: Send + 'static>(
+        &self,
+        job: &Job,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Option<T> {
+        if self.lane.is_some() { Some(work.await) } else { self.lanes.briefly(job, work).await }
+    }
+
     async fn pass(
         &self,
         site: &Arc<SiteSnapshot>,
@@ -115,8 +191,9 @@ impl Reconciler {
         checked: &mut Checked,
     ) {
         self.settle_numbers().await;
-        let decisions = self.decide(site, home, polls, checked).await;
+        let mut decisions = self.decide(site, home, polls, checked).await;
         concurrently(decisions.iter().map(|decision| self.deliver_messages(decision))).await;
+        decisions.retain(|decision| self.follows(&decision.before));
         let stored = self.store(decisions).await;
 
         let mut wanted_commands = Vec::new();
@@ -150,7 +227,7 @@ impl Reconciler {
                             .filter_map(|member| site.member(submitted_to, member))
                             .for_each(|member| member.cluster.expect_change())
                     }
-                    Action::CleanUp => finished.push(job.id),
+                    Action::CleanUp => finished.push(job),
                 }
             }
         }
@@ -162,15 +239,21 @@ impl Reconciler {
 
     /// Settles the numbers that a crash has left open, while the jobs' directories are still there.
     async fn settle_numbers(&self) {
-        let Reconcile { jobs, clusters, .. } = &*self.shared;
-        let open = jobs.ledger.open_jobs_on(&[&self.cluster.name], Job::awaits_number);
+        let jobs = &self.shared.jobs;
+        let open = jobs
+            .ledger
+            .open_jobs_on(&[&self.cluster.name], |job| job.awaits_number() && self.follows(job));
         let in_flight = jobs.submits_in_flight.now();
         let is_in_flight = |attempt: &Attempt| {
             attempt.submission_id.as_ref().is_some_and(|id| in_flight.contains(id))
         };
         let left = open.iter().filter(|job| !job.attempts.iter().any(is_in_flight));
-        for id in left.map(|job| job.group()).collect::<BTreeSet<_>>() {
-            numbering::settle(jobs, clusters, id).await;
+        for (id, job) in left.map(|job| (job.group(), job)).collect::<BTreeMap<_, _>>() {
+            let shared = Arc::clone(&self.shared);
+            self.on_storage(job, async move {
+                numbering::settle(&shared.jobs, &shared.clusters, id).await
+            })
+            .await;
         }
     }
 
@@ -183,7 +266,9 @@ impl Reconciler {
         checked: &mut Checked,
     ) -> Vec<Decision> {
         let name = &self.cluster.name;
-        let jobs = self.shared.jobs.ledger.open_jobs_on(&[name], |job| job.submitted_to == *name);
+        let is_main = self.lane.is_none();
+        let is_wanted = |job: &Job| job.submitted_to == *name && (is_main || self.follows(job));
+        let jobs = self.shared.jobs.ledger.open_jobs_on(&[name], is_wanted);
         // Read this after the jobs. A submit that ends in between changes its job, so the decision
         // is discarded.
         let in_flight = self.shared.jobs.submits_in_flight.now();
@@ -200,11 +285,14 @@ impl Reconciler {
             .iter()
             .map(|job| job.attempts.iter().map(|attempt| observe(job, attempt)).collect())
             .collect();
-        let elsewhere = jobs.iter().flat_map(|job| &job.attempts);
-        let elsewhere = elsewhere
-            .filter(|attempt| !attempt.is_gone() && attempt.submitted_to != self.cluster.name);
-        *self.cluster.watches.write() =
-            elsewhere.map(|attempt| attempt.submitted_to.clone()).collect();
+        if is_main {
+            let elsewhere = jobs.iter().flat_map(|job| &job.attempts);
+            let elsewhere = elsewhere
+                .filter(|attempt| !attempt.is_gone() && attempt.submitted_to != self.cluster.name);
+            *self.cluster.watches.write() =
+                elsewhere.map(|attempt| attempt.submitted_to.clone()).collect();
+            self.accounting.keep(&jobs);
+        }
         let mut starts = HashMap::new();
         for Job { owner, .. } in jobs.iter().map(Arc::as_ref) {
             let read = || (site.controllers_as_of(home, owner), site.controllers(home, owner));
@@ -222,7 +310,11 @@ impl Reconciler {
                 _ => {}
             }
         }
+        // A lane can end meanwhile, so this is settled before the directories are read.
+        let mut in_lanes: HashSet<JobId> =
+            jobs.iter().filter(|job| !self.follows(job)).map(|job| job.id).collect();
         let mut spools = self.inspect(&jobs, &observations, &unchecked).await;
+        in_lanes.extend(jobs.iter().filter(|job| !self.follows(job)).map(|job| job.id));
 
         let mut descriptions = HashMap::new();
         let cluster_of = |submitted_to: &str, member: &str| site.member_name(submitted_to, member);
@@ -231,7 +323,9 @@ impl Reconciler {
         let clock_lead = onequeue_clock::lead();
         let mut seen = HashMap::with_capacity(jobs.len());
         let mut decisions = Vec::new();
-        for (job, observations) in jobs.iter().zip(observations) {
+        for (job, observations) in
+            jobs.iter().zip(observations).filter(|(job, _)| !in_lanes.contains(&job.id))
+        {
             let last_seen: Vec<_> = job
                 .attempts
                 .iter()
@@ -280,8 +374,11 @@ impl Reconciler {
                 decisions.push(Decision { before: Arc::clone(job), step, messages, measurements });
             }
         }
-        self.accounting.keep(&jobs);
-        *self.cluster.seen.write() = seen;
+        let mut all_seen = self.cluster.seen.write();
+        if is_main {
+            all_seen.retain(|id, _| in_lanes.contains(id));
+        }
+        all_seen.extend(seen);
         decisions
     }
 

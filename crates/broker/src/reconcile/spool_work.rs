@@ -7,8 +7,8 @@ use futures_util::{StreamExt, stream};
 use onequeue_model::gate::Entry;
 use onequeue_model::lifecycle::{SpoolView, needs_spool};
 use onequeue_model::{Job, JobId, Observation};
-use onequeue_spool::JobFiles;
 
+use super::lanes::storage_of;
 use super::{Decision, Reconciler};
 use crate::clusters::with_ssh_advice;
 use crate::crash;
@@ -28,10 +28,12 @@ impl Reconciler {
         let place =
             |job: &Job| Some((spool_directory(job)?, job.active_attempt()?.submission_id.clone()?));
         let places = wanted.filter_map(|(job, _)| Some((&**job, place(job)?)));
-        let look = async |(runner, ids, dirs): (Arc<dyn JobFiles>, Vec<JobId>, _)| {
-            ids.into_iter().zip(runner.inspect(dirs).await)
+        let look = async |(job, ids, dirs): (&Job, Vec<JobId>, _)| {
+            let files = self.shared.clusters.spool_files(job);
+            let views = self.on_storage(job, async move { files.inspect(dirs).await }).await;
+            ids.into_iter().zip(views.unwrap_or_default())
         };
-        let views = concurrently(self.by_runner(places).map(look)).await;
+        let views = concurrently(by_storage(places).map(look)).await;
         let mut views: HashMap<_, _> = views.into_iter().flatten().collect();
         for view in views.values_mut() {
             match view {
@@ -51,23 +53,6 @@ impl Reconciler {
         views
     }
 
-    /// Groups items by the runner that reaches their jobs' directories.
-    fn by_runner<'a, T>(
-        &self,
-        things: impl Iterator<Item = (&'a Job, T)>,
-    ) -> impl Iterator<Item = (Arc<dyn JobFiles>, Vec<JobId>, Vec<T>)> {
-        let mut parts = BTreeMap::new();
-        for (job, thing) in things {
-            let key = (job.owner.uid, job.spool().map(|spool| &spool.host));
-            let (_, ids, things) = parts
-                .entry(key)
-                .or_insert_with(|| (self.shared.clusters.spool_files(job), Vec::new(), Vec::new()));
-            ids.push(job.id);
-            things.push(thing);
-        }
-        parts.into_values()
-    }
-
     /// Appends the scheduler's last messages to the job's error file, where the user would find
     /// them without the wrapper. This happens before anybody is told that the job has ended.
     pub(super) async fn deliver_messages(
@@ -81,26 +66,38 @@ impl Reconciler {
         let attempt = job.main_attempt().filter(|attempt| attempt.current_claim().is_some())?;
         let run = format!("{}.{}", attempt.submission_id.as_ref()?, attempt.restarts);
         let file = output_path(job, job.stderr.as_ref().or(job.stdout.as_ref())?)?;
+        let (files, dir, messages) =
+            (self.shared.clusters.spool_files(job), spool_directory(job)?, messages.clone());
         // If this fails, the job's history still has the messages.
-        self.shared
-            .clusters
-            .spool_files(job)
-            .deliver(spool_directory(job)?, run, messages, file.into())
-            .await
+        self.on_storage(job, async move { files.deliver(dir, run, &messages, file.into()).await })
+            .await?
             .ok()
     }
 
     pub(super) async fn append(&self, job: &Job, index: usize, entry: &Entry) {
         let Some(dir) = spool_directory(job) else { return };
-        crash::point("closing");
-        match self.shared.clusters.spool_files(job).append(dir, index, entry.clone()).await {
-            Ok(_) => self.cluster.wake_reconciler.notify_one(),
-            Err(error) => tracing::warn!(job = job.id.0, %error, "its gate cannot be shut"),
-        }
-        crash::point("shut");
+        let (files, cluster) = (self.shared.clusters.spool_files(job), Arc::clone(&self.cluster));
+        let (id, entry) = (job.id, entry.clone());
+        let append = async move {
+            crash::point("closing");
+            match files.append(dir, index, entry).await {
+                Ok(_) => cluster.wake_reconciler.notify_one(),
+                Err(error) => tracing::warn!(job = id.0, %error, "its gate cannot be shut"),
+            }
+            crash::point("shut");
+        };
+        self.on_storage(job, append).await;
     }
 
-    pub(super) async fn clean_up(&self, ids: Vec<JobId>) {
+    pub(super) async fn clean_up(&self, finished: Vec<&Job>) {
+        let remove = async |(job, ids, _): (&Job, Vec<JobId>, Vec<()>)| {
+            self.on_storage(job, self.clone().remove_directories(ids)).await
+        };
+        concurrently(by_storage(finished.into_iter().map(|job| (job, ()))).map(remove)).await;
+    }
+
+    /// The jobs must have the same storage.
+    async fn remove_directories(self, ids: Vec<JobId>) {
         let Jobs { ledger, directory_locks, .. } = &*self.shared.jobs;
         // While this lock is held, a job that is requeued cannot be staged, so it is staged after
         // the removal.
@@ -110,15 +107,15 @@ impl Reconciler {
             Some((job, turn))
         };
         let jobs: Vec<_> = ids.into_iter().filter_map(take).collect();
-        let dirs = jobs.iter().filter_map(|(job, _)| Some((&**job, spool_directory(job)?)));
-        let remove = async |(runner, ids, dirs): (Arc<dyn JobFiles>, Vec<JobId>, _)| {
-            ids.into_iter().zip(runner.clean_up(dirs).await)
-        };
-        let removed = concurrently(self.by_runner(dirs).map(remove)).await.into_iter().flatten();
-        let never_made =
-            jobs.iter().filter(|(job, _)| spool_directory(job).is_none()).map(|(job, _)| job.id);
-        let gone: Vec<JobId> =
-            removed.filter_map(|(id, gone)| gone.then_some(id)).chain(never_made).collect();
+        let never_made = jobs.iter().filter(|(job, _)| spool_directory(job).is_none());
+        let mut gone: Vec<JobId> = never_made.map(|(job, _)| job.id).collect();
+        let dirs: Vec<_> =
+            by_storage(jobs.iter().filter_map(|(job, _)| Some((&**job, spool_directory(job)?))))
+                .collect();
+        for (job, ids, dirs) in dirs {
+            let removed = self.shared.clusters.spool_files(job).clean_up(dirs).await;
+            gone.extend(ids.into_iter().zip(removed).filter_map(|(id, gone)| gone.then_some(id)));
+        }
         if gone.is_empty() {
             return;
         }
@@ -135,8 +132,21 @@ impl Reconciler {
     }
 }
 
-/// Runs the futures concurrently, so that one user's slow files or connection delay the others only
-/// once, and not once for each job.
+/// Groups items by their jobs' storage. Each group comes with its first job.
+fn by_storage<'a, T>(
+    things: impl Iterator<Item = (&'a Job, T)>,
+) -> impl Iterator<Item = (&'a Job, Vec<JobId>, Vec<T>)> {
+    let mut parts = BTreeMap::new();
+    for (job, thing) in things {
+        let (_, ids, things) =
+            parts.entry(storage_of(job)).or_insert_with(|| (job, Vec::new(), Vec::new()));
+        ids.push(job.id);
+        things.push(thing);
+    }
+    parts.into_values()
+}
+
+/// Runs the futures concurrently, so that slow files or connections add up to one wait.
 pub(super) async fn concurrently<F: Future>(tasks: impl IntoIterator<Item = F>) -> Vec<F::Output> {
     let tasks: Vec<F> = tasks.into_iter().collect();
     stream::iter(tasks).buffer_unordered(32).collect().await

@@ -39,6 +39,7 @@ pub struct Holder {
 pub struct Owned<'a> {
     pub lock: &'a Path,
     pub ledger: &'a Path,
+    pub socket: &'a Path,
 }
 
 #[derive(Debug)]
@@ -71,13 +72,14 @@ fn other_owner(mut lock: &File, host: &str) -> io::Result<Option<(String, bool)>
 
 /// Puts a copy in each file's place. A daemon that wakes up on the other host then writes to files
 /// that nobody reads, and its locks are in nobody's way.
-fn replace_files(Owned { lock, ledger }: &Owned<'_>) -> io::Result<()> {
+fn replace_files(Owned { lock, ledger, socket }: &Owned<'_>) -> io::Result<()> {
     let files = ["-journal", "", ".generation"].map(|ending| beside(ledger, ending));
     for file in files.iter().filter(|file| file.exists()) {
         let draft = beside(file, ".copy");
         io::copy(&mut File::open(file)?, &mut schema::create_private(&draft)?)?;
         rename_durably(&draft, file).map_err(io::Error::other)?;
     }
+    let _ = fs::remove_file(socket);
     // This comes last, since its record is what says that the files have to be replaced.
     fs::remove_file(lock)
 }
@@ -123,6 +125,13 @@ impl Ownership {
         let lock = lock(open(files.lock)?)?;
         write(&lock, &format!("{host} {} {ANSWERS}", std::process::id()))?;
         Ok(Self { lock, shared: Some((token, host.to_owned())), _host_lock: Some(host_lock) })
+    }
+
+    /// Whether the last daemon ran on another host, and did not stop cleanly.
+    pub fn was_elsewhere(lock: &Path, host: &str) -> bool {
+        File::open(lock)
+            .and_then(|file| other_owner(&file, host))
+            .is_ok_and(|owner| owner.is_some())
     }
 
     /// The daemon that holds the lock on this host, if one does.

@@ -20,7 +20,10 @@ pub async fn own(paths: &Paths, is_site: bool) -> Result<Option<Ownership>, Prob
         let taken = match is_site {
             true => Ownership::take(&lock, &host),
             false if shared_home::ask_owner(paths).await?.is_some() => return Ok(None),
-            false => Ownership::take_shared(&Owned { lock: &lock, ledger: &ledger }, &host),
+            false => Ownership::take_shared(
+                &Owned { lock: &lock, ledger: &ledger, socket: &paths.socket() },
+                &host,
+            ),
         };
         let error = match taken {
             Ok(ownership) => return Ok(Some(ownership)),

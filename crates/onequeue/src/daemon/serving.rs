@@ -18,8 +18,10 @@ use onequeue_ledger::{Ledger, LedgerError, transfer};
 use onequeue_model::Problem;
 use onequeue_model::election::LEASE;
 use onequeue_portal::Portal;
+use onequeue_portal::standby::StandbyPort;
 use onequeue_root_launcher::parent::Inherited;
 use onequeue_root_launcher::socket;
+use onequeue_server::tls::TlsListener;
 use onequeue_server::{Server, Services, tls};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{oneshot, watch};
@@ -49,11 +51,13 @@ pub fn database_of(paths: &Paths, ledger: &SharedLedger) -> Result<Address, Prob
 type HomePort = oneshot::Receiver<(TcpListener, TlsAcceptor)>;
 type Trust = Box<dyn Fn() -> Option<TlsAcceptor> + Send>;
 
-/// Where a daemon takes requests, besides the ports of its settings.
+/// Where a daemon takes requests.
 struct Listeners {
     socket: UnixListener,
     home_port: HomePort,
     standbys: Option<(TcpListener, Trust)>,
+    /// The ports of the API and the portal, if the daemon has opened them as a standby.
+    ports: (Option<TlsListener>, Option<StandbyPort>),
 }
 
 pub(super) struct Daemon {
@@ -131,7 +135,12 @@ impl Daemon {
             let services = Services::start(self.paths.clone(), launcher, tenure).await?;
             self.serve(
                 services,
-                Listeners { socket: self.listen(socket)?, home_port, standbys: None },
+                Listeners {
+                    socket: self.listen(socket)?,
+                    home_port,
+                    standbys: None,
+                    ports: (None, None),
+                },
             )
             .await
         };
@@ -186,7 +195,11 @@ impl Daemon {
             };
             if let Some(services) = services {
                 let standbys = Some((port, Box::new(candidate.acceptor()) as Trust));
-                self.serve(services, Listeners { socket, home_port, standbys }).await?;
+                self.serve(
+                    services,
+                    Listeners { socket, home_port, standbys, ports: standby.into_ports() },
+                )
+                .await?;
             }
             let _ = timeout(LAST_FORWARDS, forwarded.closed()).await;
             Ok(())
@@ -203,10 +216,10 @@ impl Daemon {
     }
 
     async fn serve(&self, services: Services, listeners: Listeners) -> Result<(), Problem> {
-        let Listeners { socket, home_port, standbys } = listeners;
+        let Listeners { socket, home_port, standbys, ports: (api, portal) } = listeners;
         let broker = Arc::clone(&services.broker);
-        let server = Server::open(services, self.stopping.clone()).await?;
-        let (state, portal) = (server.shared(), Portal::start(server.shared()).await?);
+        let server = Server::open(services, self.stopping.clone(), api).await?;
+        let (state, portal) = (server.shared(), Portal::start(server.shared(), portal).await?);
         let receiver = Receiver::new(Arc::clone(&state), &portal);
         tracing::info!(pid = std::process::id(), socket = ?self.paths.socket(), "serving");
         let mut served = tokio::spawn(async move {

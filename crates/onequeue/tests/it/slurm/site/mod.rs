@@ -7,6 +7,7 @@ mod cluster_files;
 mod files_and_shell;
 mod front_proxy;
 mod hidden_jobs;
+mod hung_storage;
 mod old_kernel;
 mod remote_clients;
 mod routes;
