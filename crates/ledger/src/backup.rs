@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -11,9 +12,11 @@ use jiff::Timestamp;
 use onequeue_model::restore;
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, OpenFlags};
+use serde::{Deserialize, Serialize};
 
-use crate::{LedgerError, Result, Transaction, schema};
+use crate::{LedgerError, Records, Result, Transaction, schema};
 
+const RESTORES: &str = "restores";
 const PAGES_AT_A_TIME: i32 = 256;
 /// Ids are skipped for the jobs that may have come since a backup: a fixed number, and a number for
 /// each second of the backup's age.
@@ -109,6 +112,22 @@ pub fn put_back(backup: &Path, ledger: &Path) -> Result<Option<PathBuf>> {
     Ok(aside)
 }
 
+/// A restore that this ledger has been through.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restore {
+    pub taken_at: Timestamp,
+    pub restored_at: Timestamp,
+    /// The ids that jobs may have been given between those two times.
+    pub skipped_ids: RangeInclusive<u64>,
+}
+
+impl Records<'_> {
+    /// Returns the restores, oldest first.
+    pub fn restores(&self) -> Result<Vec<Restore>> {
+        Ok(self.bookmark(RESTORES)?.unwrap_or_default())
+    }
+}
+
 impl Transaction<'_> {
     /// Marks a plain copy of a ledger as a backup that was taken at its last event.
     pub(crate) fn mark_as_backup(&mut self) -> Result<()> {
@@ -125,9 +144,14 @@ impl Transaction<'_> {
         let seconds =
             onequeue_clock::wall().duration_since(taken_at).as_secs().try_into().unwrap_or(0_u64);
         let skipped = IDS_SKIPPED.0 + IDS_SKIPPED.1 * seconds;
+        let last_known_id = self.records.last_id()?;
         let sql =
             "UPDATE last_id SET id = max(max(id, ?) + restores * ?, replaced_id) + ? FROM backup";
         connection.execute(sql, [first_id, IDS_SKIPPED.0, skipped])?;
+        let skipped_ids = last_known_id + 1..=self.records.last_id()?;
+        let mut restores = self.records.restores()?;
+        restores.push(Restore { taken_at, restored_at: onequeue_clock::wall(), skipped_ids });
+        self.put_bookmark(RESTORES, &restores)?;
         // Any API token or sign-in may have been revoked since the backup.
         connection.execute_batch("DELETE FROM passes; DELETE FROM sign_ins; DROP TABLE backup")?;
         for job in self.records.open()? {

@@ -29,7 +29,7 @@ pub use outbox::Letter;
 pub use owner::{Holder, OwnerError, Ownership};
 pub use records::{EndCursor, PAGE, Records};
 pub use store::{Ledger, Writer};
-pub use stored::record_bytes;
+pub use stored::{Json, record_bytes};
 pub use transaction::Transaction;
 
 type Result<T> = std::result::Result<T, LedgerError>;

@@ -15,6 +15,12 @@ impl Records<'_> {
             None => self.job(JobId(number)),
         }
     }
+
+    /// Returns the highest native id that a job is known by, among `first` and the `more` after it.
+    pub fn last_taken_number(&self, first: u64, more: u32) -> Result<Option<u64>> {
+        let sql = "SELECT max(number) FROM numbers WHERE number BETWEEN ?1 AND ?1 + ?2";
+        Ok(self.0.prepare_cached(sql)?.query_row(params![first, more], |row| row.get(0))?)
+    }
 }
 
 impl Transaction<'_> {
@@ -22,12 +28,8 @@ impl Transaction<'_> {
     /// reserved for an array's tasks.
     pub fn new_id(&mut self, mut first: u64, tasks: u32) -> Result<JobId> {
         let connection = self.records.0;
-        let last_taken = "SELECT max(number) FROM numbers WHERE number BETWEEN ?1 AND ?1 + ?2";
         first = first.max(self.records.last_id()? + 1);
-        while let Some(taken) = connection
-            .prepare_cached(last_taken)?
-            .query_row(params![first, tasks], |row| row.get::<_, Option<u64>>(0))?
-        {
+        while let Some(taken) = self.records.last_taken_number(first, tasks)? {
             first = taken + 1;
         }
         let mut statement = connection.prepare_cached("UPDATE last_id SET id = ? + ?")?;

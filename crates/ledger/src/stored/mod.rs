@@ -26,7 +26,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Gives a domain value the JSON of its stored form: `Json(&job)` is written, and `Json<Job>` is
 /// read.
-pub(crate) struct Json<T>(pub T);
+pub struct Json<T>(pub T);
 
 macro_rules! json_through {
     ($domain:ty, $stored:ty) => {
