@@ -20,6 +20,7 @@ mod selection;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+use onequeue_adapters::AdapterError;
 use onequeue_adapters::capabilities::RunningStep;
 use onequeue_api as api;
 use onequeue_broker::Broker;
@@ -37,12 +38,14 @@ const MAX_COMMANDS_PER_USER: usize = 32;
 /// Reading finished jobs takes much memory, so it has a lower limit.
 const MAX_HISTORY_READS_PER_USER: usize = 4;
 
+type ListedSteps = Result<Arc<Vec<RunningStep>>, AdapterError>;
+
 pub struct SlurmCompat {
     broker: Arc<Broker>,
     inventories: Arc<Inventories>,
     usage: Arc<Usage>,
     /// The key is the cluster's name, and the uid that asks where each user polls.
-    running_steps: OnDemand<(String, Option<u32>), Vec<RunningStep>>,
+    running_steps: OnDemand<(String, Option<u32>), ListedSteps>,
     commands: PerUserLimit,
     history_reads: PerUserLimit,
     /// Held while a long answer is formatted, which takes a thread and much memory.

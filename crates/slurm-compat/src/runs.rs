@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use onequeue_adapters::AdapterError;
 use onequeue_adapters::capabilities::{RunningStep, UsageQuery};
 use onequeue_broker::clusters::ManagedCluster;
 use onequeue_broker::query::ClusterScope;
@@ -114,25 +115,31 @@ impl Invocation<'_> {
     async fn steps_on(
         &self,
         ManagedCluster { cluster, .. }: &ManagedCluster,
-    ) -> Arc<Vec<RunningStep>> {
+    ) -> Result<Arc<Vec<RunningStep>>, AdapterError> {
         let viewer = cluster.poll_uid(self.caller.owner());
-        let as_of = cluster.poll_status(viewer, |status| match &status.poll {
-            Poll::Answered(listing) => Some(listing.asked_at),
-            _ => None,
-        });
         let adapter = cluster.adapter_as(viewer);
+        if adapter.usage_records().is_none() {
+            return Ok(Arc::default());
+        }
+        let as_of = cluster.poll_status(viewer, |status| match &status.poll {
+            Poll::Answered(listing) => Ok(Some(listing.asked_at)),
+            Poll::Unreachable(why) => Err(AdapterError(why.clone())),
+            Poll::NotAsked => Ok(None),
+        })?;
+        // The cache would hide a failure behind the last good answer, so the failure is the answer.
         let ask = || async move {
-            match adapter.usage_records() {
-                Some(scheduler) => scheduler.running_steps().await,
-                None => Ok(Vec::new()),
-            }
+            Ok(match adapter.usage_records() {
+                Some(scheduler) => scheduler.running_steps().await.map(Arc::new),
+                None => Ok(Arc::default()),
+            })
         };
         let key = (cluster.name.clone(), viewer);
-        self.slurm.running_steps.get(&self.site, key, as_of, ask).await.unwrap_or_default()
+        Result::clone(&*self.slurm.running_steps.get(&self.site, key, as_of, ask).await?)
     }
 
-    /// Gives the running jobs on Slurm the steps that they are running now.
-    pub async fn add_running_steps(&self, jobs: &mut [SelectedJob]) {
+    /// Gives the running jobs on Slurm the steps that they are running now, and warns of each
+    /// cluster that does not list them.
+    pub async fn add_running_steps(&self, jobs: &mut [SelectedJob], output: &mut Output) {
         let mut by_cluster = BTreeMap::<_, Vec<&mut AccountedRun>>::new();
         for record in jobs.iter_mut().filter_map(|selected| selected.runs.last_mut()) {
             if record.run.role == Role::Current {
@@ -141,7 +148,14 @@ impl Invocation<'_> {
         }
         for (name, records) in by_cluster {
             let Some(managed) = self.site.clusters.get(&name) else { continue };
-            let running = self.steps_on(managed).await;
+            let running = self.steps_on(managed).await.unwrap_or_else(|AdapterError(why)| {
+                output.say(format_args!(
+                    "{}: warning: the steps that run on {name} cannot be listed: {}",
+                    self.command,
+                    onequeue_shims::harmless(&why)
+                ));
+                Arc::default()
+            });
             let mut by_id = HashMap::<_, Vec<_>>::new();
             running
                 .iter()

@@ -127,7 +127,7 @@ impl Invocation<'_> {
                 }
                 self.add_runs(&mut jobs, detail).await.map_err(failure)?;
                 if query.shows_steps {
-                    self.add_running_steps(&mut jobs).await;
+                    self.add_running_steps(&mut jobs, &mut output).await;
                 }
                 add_page(jobs).map_err(failure)?;
             }

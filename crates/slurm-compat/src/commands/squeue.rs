@@ -42,7 +42,7 @@ impl Invocation<'_> {
         if query.shows_steps() {
             jobs.retain(|selected| selected.job.started_at.is_some());
             self.add_runs(&mut jobs, Detail::Runs).await.map_err(|error| self.failure(error))?;
-            self.add_running_steps(&mut jobs).await;
+            self.add_running_steps(&mut jobs, &mut output).await;
         }
         for (index, section) in sections.iter().enumerate() {
             // The last section also takes the named jobs that have moved to other clusters.

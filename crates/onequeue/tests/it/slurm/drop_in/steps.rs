@@ -1,8 +1,8 @@
 //! Inside a job: its id, `srun`, and the commands that are Slurm's own.
 
 use super::{shimmed, with_shims};
-use crate::support::assert_has;
 use crate::support::lab::Lab;
+use crate::support::{assert_has, until};
 
 const STEPS: &str = r#"#!/bin/bash
 #SBATCH -N2 -o log-%j
@@ -72,4 +72,21 @@ fn job_that_cancels_itself_and_another_reaches_both() {
     )));
     lab.ends(&other, "cancelled", None);
     lab.until_state(&id, "cancelled");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn cluster_that_fails_to_list_its_steps_gets_a_warning() {
+    let lab = with_shims(Lab::sharing(&["dev"]));
+    let fails =
+        r#"[[ -e broken && " $* " == *" --steps "* ]] && echo 'no steps today' >&2 && exit 1"#;
+    lab.wrap_command("dev", "squeue", &format!("{fails}\nexec /usr/bin/squeue \"$@\""));
+    let id = lab.ok(&shimmed("sbatch --parsable --wrap 'srun ./job.sh'"));
+    let steps = || lab.sh(&shimmed(&format!("squeue -hs -o %i -j {id}")));
+    until("the step is listed", || steps().stdout.contains(&format!("{id}.0")));
+    lab.write("broken", "");
+    until("squeue warns", || {
+        steps().stderr.contains("the steps that run on dev cannot be listed: no steps today")
+    });
+    assert_eq!(steps().code, 0);
 }
