@@ -1,5 +1,6 @@
 //! All that the broker needs from the outside world, so that a simulation can stand in for it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -35,10 +36,20 @@ pub type RandomId = Arc<dyn Fn() -> SubmissionId + Send + Sync>;
 pub trait ConfigFiles: Send + Sync {
     /// Reads all the files again. `running` is the configuration that is in force.
     async fn read(&self, running: Arc<Config>) -> Option<Sources>;
+
+    /// Returns the file that is to have the [`Summary`](onequeue_config::Summary), if commands can
+    /// read one.
+    fn summary_file(&self) -> Option<PathBuf> {
+        None
+    }
 }
 
 #[async_trait]
 impl ConfigFiles for Paths {
+    fn summary_file(&self) -> Option<PathBuf> {
+        Some(self.summary())
+    }
+
     async fn read(&self, running: Arc<Config>) -> Option<Sources> {
         let paths = self.clone();
         tokio::task::spawn_blocking(move || Sources::read(&paths, Some(&running.settings)))

@@ -9,10 +9,12 @@ use onequeue_ledger::{Ledger, LedgerError};
 use onequeue_model::{
     Attempt, ErrorKind, Event, FileName, Job, JobId, Owner, RequestError, SubmissionId, dispatch,
 };
+use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout_at};
 
 use crate::env::RandomId;
 use crate::keyed_lock::KeyedLock;
+use crate::spool_key::SpoolKey;
 
 pub struct Jobs {
     pub ledger: Ledger,
@@ -23,6 +25,7 @@ pub struct Jobs {
     pub submits_in_flight: KeyedLock<SubmissionId>,
     /// The last background change could not be stored, and the log already says so.
     has_logged_failure: AtomicBool,
+    spool_key: OnceCell<SpoolKey>,
 }
 
 impl Jobs {
@@ -33,7 +36,12 @@ impl Jobs {
             directory_locks: KeyedLock::default(),
             submits_in_flight: KeyedLock::default(),
             has_logged_failure: AtomicBool::default(),
+            spool_key: OnceCell::new(),
         }
+    }
+
+    pub(crate) async fn spool_key(&self) -> Result<&SpoolKey, LedgerError> {
+        self.spool_key.get_or_try_init(|| SpoolKey::of(&self.ledger)).await
     }
 
     /// Changes some jobs in one commit. A failure is only logged, since no request is waiting for

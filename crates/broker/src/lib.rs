@@ -36,6 +36,7 @@ pub mod per_user_limit;
 pub mod query;
 pub mod reconcile;
 mod routing;
+mod spool_key;
 pub mod tasks;
 
 use std::sync::Arc;
@@ -79,8 +80,9 @@ impl Broker {
         let jobs =
             Arc::new(Jobs::new(environment.ledger.clone(), Arc::clone(&environment.random_id)));
         let clusters = Arc::new(Clusters::open(environment, &jobs).await?);
+        let restores = jobs.ledger.read(|records| records.restores()).await?;
         let callers = Arc::new(Callers::new(&users, &clusters));
-        let adoption = Arc::new(Adoption::new(&users, &jobs, &clusters));
+        let adoption = Arc::new(Adoption::new(&users, &jobs, &clusters, restores));
         let router = Arc::new(Router::new(&jobs, &clusters));
         let dispatch = Arc::new(Dispatch::new(&users, &jobs, &clusters));
         let reconcile = Arc::new(Reconcile::new(&users, &jobs, &clusters, &adoption));
@@ -93,6 +95,7 @@ impl Broker {
         clusters.on_each_start(move |cluster| reconcile.start(cluster));
         clusters.on_each_start(move |cluster| dispatch.start(cluster));
         clusters.start().await;
+        adoption.start();
         router.start();
         maintenance.start();
         Ok(Self {

@@ -6,7 +6,7 @@ use regex_lite::Regex;
 use walkdir::WalkDir;
 
 /// Each module may use only those before it.
-const LAYERS: &str = "crash tasks keyed_lock per_user_limit env jobs clusters numbering access adoption \
+const LAYERS: &str = "crash tasks keyed_lock per_user_limit env spool_key jobs clusters numbering access adoption \
                       routing dispatch reconcile query admission control maintenance lib";
 
 #[test]

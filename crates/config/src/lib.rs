@@ -16,6 +16,7 @@ mod readers;
 mod scheduler;
 mod settings;
 mod slurm_conf;
+mod summary;
 mod usage;
 mod yaml;
 
@@ -30,5 +31,6 @@ pub use readers::{Readers, UnixUser};
 pub use scheduler::{AccountOption, Commands, GridEngineKeys, PbsKeys, Scheduler, SlurmSettings};
 pub use settings::{Adopt, Api, Federation, Settings};
 pub use slurm_conf::{read_saved_text, read_slurm_conf};
+pub use summary::{ClusterSummary, IdConflict, Summary};
 pub use usage::{Notify, Usage};
 pub use yaml::read_yaml;

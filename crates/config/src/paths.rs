@@ -81,6 +81,15 @@ impl Paths {
         self.run.join("onequeue.sock")
     }
 
+    /// The directory in which the daemon leaves what all users may read while it is down.
+    pub fn public(&self) -> PathBuf {
+        self.run.join("public")
+    }
+
+    pub fn summary(&self) -> PathBuf {
+        self.public().join("summary.json")
+    }
+
     pub fn ledger(&self) -> PathBuf {
         self.state.join("ledger.db")
     }

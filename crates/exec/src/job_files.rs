@@ -60,6 +60,30 @@ impl JobFiles for Runner {
         Ok(items(&answer, 1)? == [text])
     }
 
+    async fn close_for_cancel(
+        &self,
+        dir: PathBuf,
+        index: usize,
+        attempt: &SubmissionId,
+    ) -> io::Result<bool> {
+        let text = Entry::cancel_text(attempt, &random_id());
+        let answer = self.work(FileOp::Link { dir, index, text: text.clone() }).await?;
+        Ok(items(&answer, 1)? == [text])
+    }
+
+    async fn list(&self, dir: PathBuf) -> io::Result<Vec<String>> {
+        let answer = self.work(FileOp::List(dir)).await?;
+        Ok(String::from_utf8_lossy(&answer).split_terminator('\0').map(str::to_owned).collect())
+    }
+
+    async fn replace_each(&self, files: Vec<(PathBuf, String)>) -> io::Result<()> {
+        for some in files.chunks(DIRECTORIES_AT_ONCE) {
+            let some = some.iter().map(|(path, text)| (path.clone(), text.as_str().into()));
+            self.work(FileOp::ReplaceEach(some.collect())).await?;
+        }
+        Ok(())
+    }
+
     async fn link_each(&self, links: Vec<(PathBuf, String)>) -> io::Result<Vec<String>> {
         let mut found = Vec::new();
         for some in links.chunks(DIRECTORIES_AT_ONCE) {

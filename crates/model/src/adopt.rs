@@ -1,11 +1,12 @@
 //! Jobs that were submitted straight to a scheduler.
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::lifecycle::{Evidence, Rules, advance};
 use crate::{
-    Attempt, Event, EventKind, Job, JobId, JobKind, NativeState, Numbering, Observation, Owner,
-    Row, Seen, SubmitStatus,
+    Attempt, Event, EventKind, Job, JobId, JobKind, NativeId, NativeState, Numbering, Observation,
+    Owner, Row, Seen, State, SubmitStatus,
 };
 
 /// Where a row was found, and whose job it is.
@@ -66,6 +67,65 @@ pub fn adopt(
     let transition =
         advance(&job, &Evidence::new(vec![Observation::Seen(seen)], cluster_of), rules, now);
     (transition.job, [vec![found], transition.events].concat())
+}
+
+/// What the drop-in `sbatch` notes in the spool of a job that it has submitted without the daemon. It
+/// is stored as JSON, so a new field needs a default.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DirectSubmit {
+    pub cluster: String,
+    /// The id that Slurm gave the job or the array.
+    pub number: u64,
+    /// Empty unless the job is an array.
+    pub indices: Vec<u32>,
+    pub name: String,
+    pub workdir: String,
+    /// Slurm took the job between these two times.
+    pub began_at: Timestamp,
+    pub answered_at: Timestamp,
+}
+
+/// Returns the job of a note, or each of its tasks. Listings and accounting then tell the jobs' states,
+/// as for any adopted job. `origin` is the scheduler's own name.
+pub fn from_note(
+    note: &DirectSubmit,
+    origin: &str,
+    owner: &Owner,
+    now: Timestamp,
+) -> Vec<(Job, Vec<Event>)> {
+    let cluster = &note.cluster;
+    let whole = NativeId::from(note.number.to_string());
+    let job = |index: Option<u32>| {
+        let attempt = Attempt {
+            submitted_to: cluster.clone(),
+            cluster: cluster.clone(),
+            members: vec![origin.to_owned()],
+            native_id: Some(index.map_or(whole.clone(), |index| whole.task(index)).into()),
+            submit: SubmitStatus::Accepted,
+            sent_at: note.answered_at.min(now),
+            is_listed_without_submission_id: true,
+            ..Attempt::default()
+        };
+        let event = EventKind::SubmittedWithoutDaemon { attempt: attempt.label() }.at(now);
+        let job = Job {
+            name: note.name.clone(),
+            owner: owner.clone(),
+            submitted_to: cluster.clone(),
+            cluster: cluster.clone(),
+            state: State::Pending,
+            reason: Some(format!("finding out what became of it on {cluster}")),
+            submitted_at: note.began_at.min(now),
+            workdir: note.workdir.clone(),
+            kind: JobKind::adopted(index),
+            attempts: vec![attempt],
+            ..Job::default()
+        };
+        (job, vec![event])
+    };
+    match &note.indices[..] {
+        [] => vec![job(None)],
+        indices => indices.iter().copied().map(Some).map(job).collect(),
+    }
 }
 
 /// Gives an adopted job its id. For a task, `first` is the id that stands for its native array.

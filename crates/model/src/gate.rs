@@ -4,6 +4,7 @@
 //!   attempt's claim with a lower restart count whose run left no final receipt. Only then does the
 //!   user's script start.
 //! - The daemon appends `open` or `close_gate` directly after the entry that its evidence concerns.
+//! - While no daemon runs, the drop-in `scancel` closes the gate too, with [`Entry::cancel_text`].
 //! - A withdrawn attempt is never named again.
 //!
 //! The text of an entry is a stored format: wrappers that are already queued keep writing it.
@@ -58,6 +59,16 @@ impl Entry {
             }
             Self::Closed => format!("shut:{nonce}"),
         }
+    }
+
+    /// Returns the text of a [`Self::Closed`] which also says that the attempt's job is cancelled.
+    pub fn cancel_text(attempt: &SubmissionId, nonce: &SubmissionId) -> String {
+        format!("shut:{nonce}:cancel={attempt}")
+    }
+
+    /// Returns the attempt that an entry from [`Self::cancel_text`] names.
+    pub fn cancelled_in(text: &str) -> Option<SubmissionId> {
+        SubmissionId::parse(text.strip_prefix("shut:")?.split_once(":cancel=")?.1)
     }
 
     pub fn from_text(text: &str) -> Self {

@@ -12,6 +12,7 @@ fn site_paths(paths: &Paths) -> SitePaths {
         ledger: paths.ledger(),
         run: paths.run.clone(),
         socket: paths.socket(),
+        public: paths.public(),
     }
 }
 

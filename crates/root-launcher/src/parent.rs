@@ -30,6 +30,8 @@ pub struct SitePaths {
     /// The directory of the socket, which everyone can enter.
     pub run: PathBuf,
     pub socket: PathBuf,
+    /// A directory in `run` that the service user writes to, and everyone can read.
+    pub public: PathBuf,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -76,6 +78,11 @@ pub fn make_directories(paths: &SitePaths, user: &User) -> io::Result<()> {
     for (dir, mode) in [(&paths.state, 0o700), (&paths.run, 0o755)] {
         DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
         fs::set_permissions(dir, Permissions::from_mode(mode))?;
+    }
+    // In a directory of its own, the service user could replace this one with a link.
+    if paths.run != paths.state {
+        DirBuilder::new().recursive(true).create(&paths.public)?;
+        chown(&paths.public, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
     }
     chown(&paths.state, Some(user.uid.as_raw()), Some(user.gid.as_raw()))
 }

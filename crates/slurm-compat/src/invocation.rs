@@ -34,6 +34,7 @@ pub(crate) struct Invocation<'a> {
 impl Invocation<'_> {
     pub async fn run(&self) -> Result<Answer, Output> {
         size::check_call(self.command, &self.call.arguments, &self.call.environment)?;
+        self.broker.adoption.search_spools_once(self.caller).await;
         self.catch_up_with_calling_job().await;
         let _permit = self.slurm.commands.wait_for(self.caller.owner().uid).await;
         match self.answer().await {

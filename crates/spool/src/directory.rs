@@ -4,6 +4,7 @@
 //! ```text
 //! script, environment   what the job runs
 //! id                    a symbolic link to the job's id, if that was still open at the submit
+//! record                the job as of its latest submit, for use without the ledger
 //! gate.N                the gate's entries, each the target of a symbolic link
 //! receipt.N             the end of the run that made the claim gate.N
 //! receipt.N.part        the room that is reserved for that receipt
@@ -28,6 +29,7 @@ use crate::random_id;
 
 pub const SCRIPT: &str = "script";
 pub const ID: &str = "id";
+pub const RECORD: &str = "record";
 /// With a uid appended, the name of the spool in a job's working directory. It is used when the usual
 /// spool is full.
 pub const SPARE_SPOOL: &str = ".onequeue-spool-";
@@ -125,6 +127,29 @@ impl Names {
     }
 }
 
+/// Returns the names in a spool, in order. Hidden names are left out, as a shell leaves them out.
+pub fn names_in(dir: &Path) -> io::Result<Vec<String>> {
+    let names = list(dir)?.0.into_iter().filter_map(|name| name.into_string().ok());
+    let mut names: Vec<String> = names.filter(|name| !name.starts_with('.')).collect();
+    names.sort_unstable();
+    Ok(names)
+}
+
+/// Returns the ledger's id of the job or the array that a directory of this name belongs to.
+pub fn id_in_name(name: &str) -> Option<u64> {
+    let (id, rest) = name.split_once('-')?;
+    let is_directory = rest.bytes().all(|byte| byte.is_ascii_hexdigit() || b"._".contains(&byte));
+    id.parse().ok().filter(|_| is_directory)
+}
+
+/// Replaces a private file in a directory that exists. The file is not synced.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension(format!("{:.8}.part", random_id().to_string()));
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+    let written = file.write_all(bytes).and_then(|()| fs::rename(&draft, path));
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
 fn list(dir: &Path) -> io::Result<Names> {
     let entries = fs::read_dir(dir)?.take(MAX_NAMES + 1);
     let names: HashSet<_> =
@@ -175,6 +200,13 @@ pub fn link_each(links: &[(PathBuf, String)]) -> io::Result<Vec<String>> {
 /// Adds a gate entry. Returns false if that index was already taken.
 pub fn append(dir: &Path, index: usize, entry: &Entry) -> io::Result<bool> {
     let text = entry.to_text(&random_id());
+    Ok(link(dir, index, &text)? == text)
+}
+
+/// Closes the gate because the job of this attempt is cancelled. Returns false if that index was
+/// already taken.
+pub fn close_for_cancel(dir: &Path, index: usize, attempt: &SubmissionId) -> io::Result<bool> {
+    let text = Entry::cancel_text(attempt, &random_id());
     Ok(link(dir, index, &text)? == text)
 }
 
@@ -258,6 +290,7 @@ pub fn view([fault, entries, receipt, log, usage]: &[String; ITEMS]) -> SpoolVie
     match fault.as_str() {
         "" => SpoolView::Read(SpoolContents {
             gate: gate(entries),
+            cancelled: entries.lines().next_back().and_then(Entry::cancelled_in),
             receipt: Receipt::parse(receipt),
             messages: latest_run.to_owned(),
             remote_workdir: remote_workdir_in(latest_run).map(Box::from),

@@ -143,6 +143,22 @@ _remove() { rm -f -- "$@"; }
 
 _enter() { cd -- "$1" || return; }
 
+_list() {
+    local name
+    cd -- "$1" || return
+    for name in *; do
+        [[ ! -e $name && ! -L $name ]] || printf '%s\0' "$name"
+    done
+}
+
+# [FILE BYTES]...
+_replace() {
+    while (($#)); do
+        _decode "$2" >"$1.$$.part" && mv -fT -- "$1.$$.part" "$1" || return
+        shift 2
+    done
+}
+
 _stamp() { stat -L --printf '%s %.9Z\0' -- "$1"; }
 
 # FILE OFFSET LIMIT

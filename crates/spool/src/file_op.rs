@@ -45,6 +45,10 @@ pub enum FileOp {
     CleanUp(Vec<PathBuf>),
     Remove(Vec<PathBuf>),
     Enter(PathBuf),
+    /// Answers with the items of [`directory::names_in`].
+    List(PathBuf),
+    /// Does [`directory::replace`] for each file.
+    ReplaceEach(Vec<(PathBuf, Bytes)>),
     /// Answers with the file's size and ctime, in the wrapper's format.
     Stamp(PathBuf),
     /// Answers with the file's size and mode, followed by the raw bytes.
@@ -92,6 +96,11 @@ impl FileOp {
                 .try_for_each(|file| directory::unless_gone(fs::remove_file(file)))
                 .map(nothing),
             Self::Enter(path) => path.join(".").metadata().map(|_| Vec::new()),
+            Self::List(dir) => directory::names_in(&dir).map(answer),
+            Self::ReplaceEach(files) => files
+                .iter()
+                .try_for_each(|(path, bytes)| directory::replace(path, bytes))
+                .map(nothing),
             Self::Stamp(path) => {
                 let metadata = path.metadata()?;
                 Ok(answer([format!(
@@ -159,6 +168,11 @@ impl FileOp {
             Self::CleanUp(dirs) => ("clean_up", dirs.iter().map(path).collect()),
             Self::Remove(files) => ("remove", files.iter().map(path).collect()),
             Self::Enter(dir) => ("enter", vec![path(dir)]),
+            Self::List(dir) => ("list", vec![path(dir)]),
+            Self::ReplaceEach(files) => (
+                "replace",
+                files.iter().flat_map(|(file, text)| [path(file), data(text)]).collect(),
+            ),
             Self::Stamp(file) => ("stamp", vec![path(file)]),
             Self::Read { path: file, offset, limit } => {
                 let offset = (*offset).min(1 << 43);

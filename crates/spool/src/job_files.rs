@@ -76,6 +76,21 @@ pub trait JobFiles: Send + Sync {
     /// already taken, even by an equal entry.
     async fn append(&self, dir: PathBuf, index: usize, entry: Entry) -> io::Result<bool>;
 
+    /// Like [`Self::append`] of an entry that closes the gate. The entry also tells a reader who lacks
+    /// the ledger that the job of this attempt is cancelled.
+    async fn close_for_cancel(
+        &self,
+        dir: PathBuf,
+        index: usize,
+        attempt: &SubmissionId,
+    ) -> io::Result<bool>;
+
+    /// Returns the names in a directory, without the hidden ones.
+    async fn list(&self, dir: PathBuf) -> io::Result<Vec<String>>;
+
+    /// Replaces small private files in directories that exist. The files are not synced.
+    async fn replace_each(&self, files: Vec<(PathBuf, String)>) -> io::Result<()>;
+
     /// Makes each symbolic link that does not exist yet, and returns the text that each then has.
     async fn link_each(&self, links: Vec<(PathBuf, String)>) -> io::Result<Vec<String>>;
 

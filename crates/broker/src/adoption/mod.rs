@@ -1,19 +1,25 @@
 //! Adopts jobs: each listed job that the ledger does not know gets an id, and is followed from then
-//! on.
+//! on. Also finds the jobs that only their owner's spool knows of.
 
 mod arrays;
+mod direct_submits;
 mod other_users;
+mod restored_jobs;
+pub mod spool_record;
+mod spool_search;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use onequeue_auth::Users;
+use onequeue_ledger::backup::Restore;
 use onequeue_model::adopt::{self, Discovery, adopt};
-use onequeue_model::{Attempt, Event, Job, NativeState, Numbering, Poll, Row, Seen};
+use onequeue_model::{Attempt, Event, Job, JobId, NativeState, Numbering, Poll, Row, Seen};
 
 pub use self::arrays::array_of;
 pub(crate) use self::arrays::{left_out, listed_array};
 pub use self::other_users::{OthersJobs, Wanted};
+use self::spool_search::Searches;
 use crate::access::Caller;
 use crate::clusters::{Clusters, ManagedCluster, SiteSnapshot};
 use crate::jobs::Jobs;
@@ -24,19 +30,28 @@ pub struct Adoption {
     clusters: Arc<Clusters>,
     /// The members of a federation list the same jobs, so only one task adopts at a time.
     pub lock: tokio::sync::Mutex<()>,
+    restores: Vec<Restore>,
+    searches: Searches,
 }
 
 impl Adoption {
-    pub(crate) fn new(users: &Arc<Users>, jobs: &Arc<Jobs>, clusters: &Arc<Clusters>) -> Self {
+    pub(crate) fn new(
+        users: &Arc<Users>,
+        jobs: &Arc<Jobs>,
+        clusters: &Arc<Clusters>,
+        restores: Vec<Restore>,
+    ) -> Self {
         Self {
             users: Arc::clone(users),
             jobs: Arc::clone(jobs),
             clusters: Arc::clone(clusters),
             lock: tokio::sync::Mutex::default(),
+            restores,
+            searches: Searches::default(),
         }
     }
 
-    pub(crate) async fn adopt(&self, site: &SiteSnapshot, managed: &ManagedCluster) {
+    pub(crate) async fn adopt(self: &Arc<Self>, site: &SiteSnapshot, managed: &ManagedCluster) {
         let ManagedCluster { spec, cluster } = managed;
         let poll_uids = match cluster.access.polls_each {
             true => cluster.status_by_user.read().keys().copied().map(Some).collect(),
@@ -48,7 +63,7 @@ impl Adoption {
     }
 
     async fn adopt_as(
-        &self,
+        self: &Arc<Self>,
         site: &SiteSnapshot,
         ManagedCluster { spec, cluster }: &ManagedCluster,
         poll_uid: Option<u32>,
@@ -105,6 +120,14 @@ impl Adoption {
                 users.insert(&owner.name, found);
             }
         }
+        // One of Onequeue's own jobs that a restored ledger lacks has to get its own id back.
+        let suspects = rows.iter().filter(|row| row.submission_id.is_some());
+        let suspects = suspects.filter_map(|row| Some(users.get(&row.owner.name)?.uid)).collect();
+        let unsearched = self.unsearched_since_restore(site, cluster, suspects);
+        rows.retain(|row| {
+            row.submission_id.is_none()
+                || users.get(&row.owner.name).is_none_or(|user| !unsearched.contains(&user.uid))
+        });
         let rules = site.rules();
         let now = onequeue_clock::now();
         let member = description.name.as_str();
@@ -122,13 +145,23 @@ impl Adoption {
 
     /// Stores adopted jobs. The id of a native array's first task also stands for the whole array.
     pub async fn store(&self, site: &SiteSnapshot, found: Vec<(Job, Vec<Event>)>) -> Option<()> {
+        let tasks = self.jobs.ledger.open_jobs(|job| job.first_task().is_some());
+        self.store_beside(site, found, &tasks).await
+    }
+
+    /// Like [`Self::store`]. A new task joins the array of any of `tasks` that has its native id.
+    async fn store_beside(
+        &self,
+        site: &SiteSnapshot,
+        found: Vec<(Job, Vec<Event>)>,
+        tasks: &[Arc<Job>],
+    ) -> Option<()> {
         let array = |job: &Job| {
             let (cluster, array) = array_of(job)?;
             Some((cluster.to_owned(), array, job.owner.name.clone()))
         };
-        let tasks = self.jobs.ledger.open_jobs(|job| job.first_task().is_some());
         let first_of = |task: &Arc<Job>| Some((array(task)?, (task.first_task()?, task.numbering)));
-        let mut firsts: HashMap<_, _> = tasks.iter().filter_map(first_of).collect();
+        let mut firsts: HashMap<_, (JobId, _)> = tasks.iter().filter_map(first_of).collect();
         let first_id = site.config.settings.first_job_id.get().into();
         let offer = |job: &Job| {
             let is_slurm = site.clusters.get(&job.submitted_to)?.cluster.adapter.is_slurm();

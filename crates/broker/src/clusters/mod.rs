@@ -15,6 +15,7 @@ mod on_demand;
 mod quarantine;
 mod registry;
 mod snapshot;
+mod summary;
 mod topology;
 mod trends;
 mod warnings;
@@ -25,7 +26,7 @@ use std::sync::Arc;
 
 use onequeue_adapters::AdapterFactory;
 use onequeue_auth::Users;
-use onequeue_config::{Config, Paths, Settings, Sources};
+use onequeue_config::{ClusterFile, Config, Paths, Settings, Sources};
 use onequeue_exec::{Runner, Runners};
 use onequeue_ledger::LedgerError;
 use onequeue_model::{Job, Owner};
@@ -71,6 +72,8 @@ pub struct Clusters {
     config_files: Arc<dyn ConfigFiles>,
     /// The files as last read, and when that reading began. Locked while they are read again.
     sources: Arc<tokio::sync::Mutex<(Sources, tokio::time::Instant)>>,
+    /// Held while the summary is made and written, so that an older one never replaces a newer one.
+    summary_lock: tokio::sync::Mutex<()>,
 }
 
 impl Clusters {
@@ -108,6 +111,7 @@ impl Clusters {
             config: watch::Sender::new(config),
             config_files,
             sources: Arc::new(tokio::sync::Mutex::new((sources, tokio::time::Instant::now()))),
+            summary_lock: tokio::sync::Mutex::default(),
             paths,
         })
     }
@@ -152,12 +156,15 @@ impl Clusters {
     }
 
     pub(crate) fn spool_of(&self, spec: &ClusterSpec, account: &Login) -> PathBuf {
-        match &spec.file.spool {
-            None if !self.users.is_multi_user && spec.file.submit_host.is_none() => {
-                self.paths.spool()
-            }
-            spool => account.expand(spool.as_deref().unwrap_or(USUAL_SPOOL)).into(),
-        }
+        spool_of(&spec.file, &self.paths, self.users.is_multi_user, account)
+    }
+}
+
+/// Returns a user's spool for a cluster.
+pub fn spool_of(file: &ClusterFile, paths: &Paths, is_site: bool, account: &Login) -> PathBuf {
+    match &file.spool {
+        None if !is_site && file.submit_host.is_none() => paths.spool(),
+        spool => account.expand(spool.as_deref().unwrap_or(USUAL_SPOOL)).into(),
     }
 }
 

@@ -178,6 +178,7 @@ impl Clusters {
         self.replace_snapshot();
         self.changed.notify_one();
         self.save_records().await;
+        self.write_summary().await;
     }
 
     pub(crate) fn access(

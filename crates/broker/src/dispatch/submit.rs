@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::Dispatch;
 use super::stage_in::{StageError, Staged};
+use crate::adoption::spool_record;
 use crate::clusters::{Cluster, SiteSnapshot, SubmitTarget};
 use crate::jobs::spool_directory;
 use crate::{crash, numbering};
@@ -82,6 +83,7 @@ impl Dispatch {
                 return None;
             }
         };
+        let as_asked = spool_record::without_files(&mut request);
         spec.file.name_map.translate(&mut request);
         request.cluster_constraint.take_if(|_| spec.reach(&cluster.name).len() == 1);
         let first = jobs.first()?;
@@ -161,6 +163,11 @@ impl Dispatch {
                 Vec::new()
             };
             self.jobs.update_each(ids, assign).await;
+        }
+        // This comes before the answer is stored, and so before the submitter learns the job's id.
+        if may_be_queued {
+            let answer = (submission_id, &result);
+            spool_record::write(&self.jobs, &self.clusters, &opened, &as_asked, answer).await;
         }
         self.record_answer(opened.iter().map(|job| job.id).collect(), submission_id, &result).await;
         crash::point("answered");

@@ -42,7 +42,7 @@ impl Query {
     ) -> Result<Option<Arc<Job>>, RequestError> {
         let text = number.value.to_string();
         let itself = number.calling_job.and_then(|calling_job| calling_job.own_number_for(&text));
-        let job = self.jobs.ledger.job_numbered(itself.unwrap_or(number.value)).await?;
+        let job = self.adoption.job_numbered(caller, itself.unwrap_or(number.value)).await?;
         let is_known =
             |job: &Arc<Job>| caller.sees(job) && !job.unlisted && concerns(job, number.scope);
         let Some(job) = job.filter(is_known) else { return Ok(None) };

@@ -54,6 +54,7 @@ impl Query {
     ) -> Result<(), RequestError> {
         let _seat = self.lists.wait_for(caller.owner().uid).await;
         let site = self.clusters.await_first_polls().await;
+        self.adoption.search_spools_once(caller).await;
         let scope = self.filter(&site, filter)?;
         let after = match filter.after {
             Some(number) => self.place_of(&site, number).await?,

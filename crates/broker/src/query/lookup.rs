@@ -132,9 +132,8 @@ impl Query {
         name: &JobRef,
     ) -> Result<Vec<Arc<Job>>, RequestError> {
         let by_id = async |id: JobId| {
-            self.jobs
-                .ledger
-                .job_numbered(id.0)
+            self.adoption
+                .job_numbered(caller, id.0)
                 .await?
                 .filter(|job| caller.sees(job))
                 .ok_or_else(|| no_such_job(name))

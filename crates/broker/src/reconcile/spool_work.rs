@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use onequeue_model::control::JobAction;
 use onequeue_model::gate::Entry;
 use onequeue_model::lifecycle::{SpoolView, needs_spool};
 use onequeue_model::{Job, JobId, Observation};
@@ -93,7 +94,19 @@ impl Reconciler {
     pub(super) async fn append(&self, job: &Job, index: usize, entry: &Entry) {
         let Some(dir) = spool_directory(job) else { return };
         crash::point("closing");
-        match self.shared.clusters.spool_files(job).append(dir, index, entry.clone()).await {
+        let files = self.shared.clusters.spool_files(job);
+        // A cancel with a condition is dropped if the job starts first.
+        let is_cancelled = (job.control.as_ref()).is_some_and(|request| {
+            request.action == JobAction::Cancel && request.only_if.is_none()
+        });
+        let appended = match job.active_attempt().and_then(|attempt| attempt.submission_id.as_ref())
+        {
+            Some(attempt) if is_cancelled && *entry == Entry::Closed => {
+                files.close_for_cancel(dir, index, attempt).await
+            }
+            _ => files.append(dir, index, entry.clone()).await,
+        };
+        match appended {
             Ok(_) => self.cluster.wake_reconciler.notify_one(),
             Err(error) => tracing::warn!(job = job.id.0, %error, "its gate cannot be shut"),
         }

@@ -32,6 +32,7 @@ pub enum EventKind {
     Submitted { state: State, by: String, clusters: Vec<String> },
     TaskExpanded { state: State },
     Adopted { attempt: String },
+    SubmittedWithoutDaemon { attempt: String },
 
     // The job's state changes, or can no longer be confirmed.
     StateChanged { state: State, reason: String },
@@ -80,6 +81,7 @@ pub enum EventKind {
     // The ledger comes from a backup.
     Restored { taken_at: Timestamp },
     ReplacedSinceBackup,
+    FoundInSpool,
 }
 
 impl EventKind {
@@ -108,6 +110,12 @@ impl fmt::Display for EventKind {
             }
             Self::TaskExpanded { .. } => f.write_str("submitted as a task of its array"),
             Self::Adopted { attempt } => write!(f, "adopted: found as {attempt}"),
+            Self::SubmittedWithoutDaemon { attempt } => {
+                write!(f, "adopted: submitted as {attempt} while the daemon was down")
+            }
+            Self::FoundInSpool => {
+                f.write_str("found in the spool, since the restored backup lacks it")
+            }
             Self::StateChanged { reason, .. } | Self::SubmitPostponed { reason } => {
                 f.write_str(reason)
             }

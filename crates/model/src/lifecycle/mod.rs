@@ -38,7 +38,7 @@ use crate::gate::{Claim, Entry, Gate};
 use crate::usage::Measurement;
 use crate::{
     Attempt, ControllerStarts, Event, EventKind, Job, NativeState, Observation, PendingReason,
-    Receipt, Record, State, restore,
+    Receipt, Record, State, SubmissionId, control, restore,
 };
 
 /// How far a node's clock and another host's may differ.
@@ -62,6 +62,8 @@ pub enum SpoolView {
 #[derive(Clone, Debug, Default)]
 pub struct SpoolContents {
     pub gate: Gate,
+    /// The attempt whose job is cancelled, if the gate's last entry says so.
+    pub cancelled: Option<SubmissionId>,
     /// The receipt of the active attempt's latest claim.
     pub receipt: Option<Receipt>,
     /// What the scheduler and the wrapper wrote to that attempt's log during its latest run.
@@ -280,6 +282,7 @@ impl<'a> Reconciliation<'a> {
             _ => seen_before(index),
         };
 
+        self.take_cancel_from_gate();
         let mut attempts = std::mem::take(&mut self.job.attempts);
         let observations: Vec<_> = (attempts.iter().zip(&evidence.observations))
             .map(|(attempt, observation)| self.unless_outdated(attempt, observation))
@@ -321,6 +324,21 @@ impl<'a> Reconciliation<'a> {
             }
         }
         self.clean_up();
+    }
+
+    /// Records a cancel that only the gate knows of: one from while no daemon ran, or from after the
+    /// backup that the ledger comes from. No attempt is replaced before its gate has been read, so
+    /// such a cancel is never undone.
+    fn take_cancel_from_gate(&mut self) {
+        let Some(cancelled) = self.spool().and_then(|spool| spool.cancelled.as_ref()) else {
+            return;
+        };
+        let is_named = |attempt: &Attempt| attempt.submission_id.as_ref() == Some(cancelled);
+        if self.job.live_attempts().any(is_named) && self.job.control_refused.is_none() {
+            let by = self.job.owner.name.clone();
+            let requested = control::request(&mut self.job, JobAction::Cancel, &by, self.now);
+            self.events.extend(requested.unwrap_or_default());
+        }
     }
 
     fn note(&mut self, event: EventKind) {

@@ -82,6 +82,24 @@ impl JobFiles for Files {
         self.run(move |world| world.append(&text(&dir), index, entry)).await?.map_err(io_error)
     }
 
+    async fn close_for_cancel(
+        &self,
+        dir: PathBuf,
+        index: usize,
+        _: &SubmissionId,
+    ) -> io::Result<bool> {
+        self.append(dir, index, Entry::Closed).await
+    }
+
+    /// The simulated spool keeps no records of jobs, so a search of it finds nothing.
+    async fn list(&self, _: PathBuf) -> io::Result<Vec<String>> {
+        no_such_file()
+    }
+
+    async fn replace_each(&self, _: Vec<(PathBuf, String)>) -> io::Result<()> {
+        Ok(())
+    }
+
     async fn link_each(&self, links: Vec<(PathBuf, String)>) -> io::Result<Vec<String>> {
         self.run(|_| links.into_iter().map(|(_, text)| text).collect()).await
     }

@@ -183,10 +183,14 @@ fn run_keeps_its_receipt_when_the_controller_forgets_a_requeue_that_came_after_i
 
 #[test]
 fn refused_relaunch_does_not_fail_a_script_that_exited_with_0() {
-    let endings = plays(&slurm(), 4 * SECOND, |story, _| {
-        story.0.scripts[0].twist = Some(Twist::SignalsItsGroup);
-        story.at(3 * SECOND, Action::Fault(Fault::Crash(0, 6 * SECOND)));
-    });
+    // Few seeds lead to the refusal, so the story is played with the crash at several times.
+    let with_crash_at = |time| {
+        plays(&slurm(), 4 * SECOND, move |story, _| {
+            story.0.scripts[0].twist = Some(Twist::SignalsItsGroup);
+            story.at(time, Action::Fault(Fault::Crash(0, 6 * SECOND)));
+        })
+    };
+    let endings: Vec<_> = (2..=8).map(|half| half * SECOND / 2).flat_map(with_crash_at).collect();
     assert_some_play_shows(&endings, "fails: Code(1)");
     assert!(endings.iter().all(|ending| !ending.0.dealings[0].outcomes.contains(&State::Failed)));
 }

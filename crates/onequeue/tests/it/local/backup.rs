@@ -39,13 +39,17 @@ fn restore_runs_nothing_twice_and_reissues_no_id() {
 }
 
 #[test]
-fn job_that_the_backup_does_not_know_is_adopted_under_its_name() {
+fn job_that_the_backup_lacks_keeps_its_id_or_without_its_record_is_adopted() {
     let home = Home::new();
     home.ok("onequeue backup saved");
-    home.submit("-J later job.sh");
+    let [kept, adopted] = ["-J kept job.sh 3", "-J later -H job.sh"].map(|args| home.submit(args));
     home.until_runs(1);
-    home.ok("onequeue stop && onequeue restore saved");
-    until("it is adopted", || home.jobs("--name later").len() == 1);
+    home.ok(&format!("onequeue stop && rm oq/spool/{adopted}-*/record && onequeue restore saved"));
+    assert_eq!(home.show(&kept)["state"], "running");
+    until("the other is adopted", || home.jobs("--name later").len() == 1);
+    assert_eq!(home.jobs("--name kept").len(), 1);
+    home.let_jobs_end();
+    home.ends(&kept, "failed", Some(3));
 }
 
 #[test]

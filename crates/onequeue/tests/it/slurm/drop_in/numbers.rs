@@ -106,10 +106,11 @@ fn daemon_that_dies_during_a_submit_still_agrees_with_the_job_on_its_id() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn dependent_job_that_a_backup_lacks_keeps_its_number_and_is_held_until_it_is_released() {
+fn dependent_job_whose_parent_a_restore_has_lost_keeps_its_number_and_is_held_until_it_is_released()
+{
     let lab = with_shims(Lab::sharing(&["dev"]));
-    let parent = lab.ok(&shimmed("sbatch --parsable -H job.sh"));
     lab.ok("onequeue backup saved");
+    let parent = lab.sbatch("dev", "-H job.sh");
     let child = lab.ok(&shimmed(&format!("sbatch --parsable -d afterok:{parent} --wrap true")));
     lab.kill_daemon();
     lab.ok("onequeue restore saved");

@@ -94,6 +94,19 @@ impl Drop for Laptop {
 
 #[test]
 #[ignore = "needs the lab"]
+fn job_submitted_since_a_backup_gets_its_id_back_from_the_remote_spool() {
+    let laptop = Laptop::new();
+    laptop.ok("onequeue backup saved");
+    let id = laptop.submit_there("job.sh 3");
+    laptop.there.until_runs(1);
+    laptop.ok("onequeue stop && onequeue restore saved");
+    assert_eq!(laptop.until_state(&id, "running")["adopted"], false);
+    laptop.there.let_jobs_end();
+    laptop.ends(&id, "failed", Some(3));
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn job_is_submitted_followed_read_and_cancelled_with_no_shared_files() {
     let laptop = Laptop::new();
     assert_ne!(laptop.sh(&format!("ls {}", laptop.there.dir())).code, 0);
