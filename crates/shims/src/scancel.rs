@@ -29,6 +29,7 @@ pub struct Query {
     pub ids: Vec<Id>,
     pub clusters: Option<Vec<String>>,
     pub filter: Filter,
+    pub has_filter: bool,
     /// The signal, and whether it is for `steps`, `batch` or `full`. Without a signal the jobs are
     /// cancelled.
     pub signal: Option<(&'static str, &'static str)>,
@@ -62,7 +63,8 @@ impl Query {
             "user",
             "wckey",
         ];
-        if ids.is_empty() && arguments.last_of(&filters).is_none() {
+        let has_filter = arguments.last_of(&filters).is_some();
+        if ids.is_empty() && !has_filter {
             return Err(Output::failure("scancel: error: No job identification provided"));
         }
         let state = |words: Vec<String>| {
@@ -83,6 +85,7 @@ impl Query {
         let target = ["full", "batch"].into_iter().find(|name| arguments.has(name));
         Ok(Self {
             ids,
+            has_filter,
             clusters: arguments.list("clusters"),
             filter: Filter {
                 states: arguments.list("state").map(state).transpose()?,

@@ -87,14 +87,40 @@ pub fn decode<T: DeserializeOwned>(reply: &Response<Bytes>) -> Result<T, Problem
     })
 }
 
-/// Starts the message of a request whose outcome is unknown. The drop-in `sbatch` looks for this
-/// text.
-pub const OUTCOME_UNKNOWN: &str = "the request got no answer";
+/// Why a request failed, which tells whether it can have had an effect.
+#[derive(Clone, Debug)]
+pub enum ClientError {
+    /// No daemon was reached at any try, so nothing was sent.
+    Unreached(Problem),
+    /// The request was sent and got no reply. A daemon may have carried it out.
+    Unanswered(Problem),
+    /// Anything else, such as a daemon's refusal or a credential that cannot be had.
+    Failed(Problem),
+}
+
+impl ClientError {
+    pub fn problem(&self) -> &Problem {
+        let (Self::Unreached(problem) | Self::Unanswered(problem) | Self::Failed(problem)) = self;
+        problem
+    }
+}
+
+impl From<Problem> for ClientError {
+    fn from(problem: Problem) -> Self {
+        Self::Failed(problem)
+    }
+}
+
+impl From<ClientError> for Problem {
+    fn from(error: ClientError) -> Self {
+        error.problem().clone()
+    }
+}
 
 /// Describes a request that was sent to the daemon and got no reply.
 fn outcome_unknown(cause: impl Display) -> Problem {
     Problem::new(
-        format!("{OUTCOME_UNKNOWN}: {cause}"),
+        format!("the request got no answer: {cause}"),
         "the request may have been carried out, so check 'onequeue jobs' before you repeat it",
     )
 }
@@ -107,7 +133,7 @@ impl Client {
 
     /// Creates a client and warns about any problem of the daemon, such as an invalid edit of its
     /// configuration.
-    pub async fn connect(paths: Paths) -> Result<Self, Problem> {
+    pub async fn connect(paths: Paths) -> Result<Self, ClientError> {
         let mut client = Self::unchecked(paths)?;
         let status: Status = decode(
             &client.send(request("status", None::<&()>, None)?, Duration::ZERO, TRIES).await?,
@@ -134,25 +160,27 @@ impl Client {
         &self,
         mut request: Request<Full<Bytes>>,
         grace: Duration,
-    ) -> Result<Result<Response<Bytes>, NoReply>, Problem> {
+    ) -> Result<Result<Response<Bytes>, NoReply>, ClientError> {
         let Some(daemon) = &self.remote else {
-            return Ok(exchange(autostart::connect(&self.paths, grace).await?, request).await);
+            let stream = autostart::connect(&self.paths, grace).await;
+            return Ok(exchange(stream.map_err(ClientError::Unreached)?, request).await);
         };
-        let stream = daemon.connect(grace).await?;
+        let stream = daemon.connect(grace).await.map_err(ClientError::Unreached)?;
         let payload = munge_payload(request.method().as_str(), request.uri().path());
         request.headers_mut().insert(AUTHORIZATION, remote::authorization(&payload).await?);
         Ok(exchange(stream, request).await)
     }
 
     /// Sends the request up to `tries` times if the connection breaks, and retries while the daemon
-    /// answers 429. Any other failure status becomes a `Problem`.
+    /// answers 429. Any other failure status is [`ClientError::Failed`].
     async fn send(
         &self,
         request: Request<Full<Bytes>>,
         grace: Duration,
         tries: usize,
-    ) -> Result<Response<Bytes>, Problem> {
+    ) -> Result<Response<Bytes>, ClientError> {
         let mut tried = 1;
+        let mut was_reached = false;
         let deadline = Instant::now() + REPLY_TIMEOUT;
         let mut pause = Duration::from_millis(50);
         let is_change = request.method() != Method::GET;
@@ -160,9 +188,14 @@ impl Client {
             let exchanged = match self.exchange(request.clone(), grace).await {
                 Ok(exchanged) => exchanged,
                 // An earlier try may have been carried out.
-                Err(problem) if tried > 1 && is_change => return Err(outcome_unknown(problem)),
-                Err(problem) => return Err(problem),
+                Err(error) if tried > 1 && is_change => {
+                    return Err(ClientError::Unanswered(outcome_unknown(error.problem())));
+                }
+                Err(error) if tried > 1 => return Err(ClientError::Unanswered(error.into())),
+                Err(error) if was_reached => return Err(ClientError::Failed(error.into())),
+                Err(error) => return Err(error),
             };
+            was_reached = true;
             match exchanged {
                 Ok(reply)
                     if reply.status() == StatusCode::TOO_MANY_REQUESTS
@@ -183,14 +216,54 @@ impl Client {
                         problem.hint +=
                             &format!("; the daemon's log is {}", self.paths.log().display());
                     }
-                    return Err(problem);
+                    return Err(ClientError::Unanswered(problem));
                 }
             }
         };
         if reply.status().is_success() {
             Ok(reply)
         } else {
-            Err(decode::<Failure>(&reply)?.error.into())
+            Err(ClientError::Failed(decode::<Failure>(&reply)?.error.into()))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::UnixListener;
+
+    use super::*;
+
+    /// Sends a request to a site whose daemon gives this reply to one request, and then is gone.
+    async fn error_after(reply: Option<&'static str>) -> ClientError {
+        let dir = tempfile::tempdir().unwrap();
+        let home = dir.path().to_owned();
+        let paths = Paths { config: home.clone(), state: home.clone(), run: home };
+        std::fs::write(paths.settings(), "service_user: service").unwrap();
+        if let Some(reply) = reply {
+            let listener = UnixListener::bind(paths.socket()).unwrap();
+            tokio::spawn(async move {
+                let (mut stream, _) = listener.accept().await.unwrap();
+                drop(listener);
+                assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
+                stream.write_all(reply.as_bytes()).await.unwrap();
+            });
+        }
+        let client = Client { paths, remote: None, status: None };
+        let request = request("jobs", Some(&()), None).unwrap();
+        client.send(request, Duration::ZERO, TRIES).await.unwrap_err()
+    }
+
+    #[tokio::test]
+    async fn request_counts_as_unsent_only_if_no_try_reached_a_daemon() {
+        assert!(matches!(error_after(None).await, ClientError::Unreached(_)));
+        assert!(matches!(error_after(Some("")).await, ClientError::Unanswered(_)));
+        for reply in [
+            "HTTP/1.1 429 Too Many Requests\r\ncontent-length: 0\r\n\r\n",
+            "HTTP/1.1 503 Service Unavailable\r\ncontent-length: 0\r\n\r\n",
+        ] {
+            assert!(matches!(error_after(Some(reply)).await, ClientError::Failed(_)), "{reply}");
         }
     }
 }

@@ -16,7 +16,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Client, RESTART_GRACE, TRIES, decode, request};
+use super::{Client, ClientError, RESTART_GRACE, TRIES, decode, request};
 
 /// Lets a drop-in command survive a quick restart of a site's daemon. It is short, because workflow
 /// tools give Slurm's commands little time.
@@ -39,7 +39,7 @@ fn cluster_route(name: &str, action: &str) -> String {
 
 impl Client {
     async fn get(&self, route: &str) -> Result<Response<Bytes>, Problem> {
-        self.send(request(route, None::<&()>, None)?, RESTART_GRACE, TRIES).await
+        Ok(self.send(request(route, None::<&()>, None)?, RESTART_GRACE, TRIES).await?)
     }
 
     /// The idempotency key makes a retry safe if the daemon dies before it answers.
@@ -47,11 +47,11 @@ impl Client {
         &self,
         submission: &Submission,
         idempotency_key: &str,
-    ) -> Result<Submitted, Problem> {
+    ) -> Result<Submitted, ClientError> {
         let host = self.is_remote().then(onequeue_exec::host_name);
         let submission = &Submission { host, ..submission.clone() };
         let request = request("jobs", Some(submission), Some(idempotency_key))?;
-        decode(&self.send(request, RESTART_GRACE, TRIES).await?)
+        Ok(decode(&self.send(request, RESTART_GRACE, TRIES).await?)?)
     }
 
     pub async fn control(
@@ -167,7 +167,7 @@ impl Client {
         command: &str,
         call: &Call,
         is_repeatable: bool,
-    ) -> Result<Response<Bytes>, Problem> {
+    ) -> Result<Response<Bytes>, ClientError> {
         let request = request(&format!("slurm/{command}"), Some(call), None)?;
         self.send(request, CALL_GRACE, if is_repeatable { TRIES } else { 1 }).await
     }

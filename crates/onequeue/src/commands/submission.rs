@@ -89,6 +89,10 @@ impl CommandLine {
             .then_some(at)
     }
 
+    pub fn options(&self) -> &[NativeOption] {
+        &self.options
+    }
+
     /// Returns the options, with one word for each.
     pub fn words(&self) -> Vec<String> {
         self.options.iter().map(NativeOption::word).collect()

@@ -9,8 +9,9 @@ use onequeue_model::Problem;
 use onequeue_shims::{Output, is_setting};
 use onequeue_slurm_syntax::sbatch;
 
+use super::fallback::{self, Refusal};
 use super::{environment, real, sbatch as drop_in};
-use crate::client::decode;
+use crate::client::{ClientError, decode};
 use crate::commands::submission::CommandLine;
 
 const SEPARATOR: &str = ":";
@@ -29,7 +30,7 @@ pub fn split(
 }
 
 /// Returns a file with the script, since stdin cannot be read twice.
-fn in_memory(script: &[u8]) -> io::Result<std::fs::File> {
+pub fn in_memory(script: &[u8]) -> io::Result<std::fs::File> {
     let mut file = std::fs::File::from(memfd_create("script", MFdFlags::MFD_CLOEXEC)?);
     file.write_all(script).and_then(|()| file.rewind()).map(|()| file)
 }
@@ -55,8 +56,11 @@ pub async fn submit(
     let mut call =
         Call { arguments: components.join(&SEPARATOR.to_owned()), environment: environment() };
     call.environment.retain(|name, _| is_setting(name) || name.starts_with("SBATCH_"));
-    let client = drop_in::connect("sbatch").await?;
-    let reply = client.call("sbatch", &call, true).await.map_err(failure)?;
+    let reply = async { drop_in::try_connect().await?.call("sbatch", &call, true).await };
+    let reply = reply.await.map_err(|error| match error {
+        ClientError::Unreached(_) => fallback::refuse("sbatch", &error, &Refusal::Heterogeneous),
+        error => failure(error.into()),
+    })?;
     if let Some(refusal) = super::output_of(&reply) {
         return Err(refusal);
     }

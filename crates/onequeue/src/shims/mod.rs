@@ -1,6 +1,7 @@
 //! The drop-in Slurm commands. Each is a link to this program, which checks the name it was run
 //! under.
 
+mod fallback;
 mod heterogeneous;
 pub mod install;
 mod real;
@@ -24,7 +25,7 @@ use onequeue_spool::steps::{BIN_VARIABLE, WANTS_REAL};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::sbatch::failure;
-use crate::client::{self, Client};
+use crate::client::{self, Client, ClientError};
 use crate::commands::site_options::with_joined_values;
 use crate::error::Error;
 
@@ -71,30 +72,17 @@ fn output_of(reply: &Response<Bytes>) -> Option<Output> {
     })
 }
 
-/// Has the daemon run the command, or else becomes the real command. `is_repeatable` must be false if
-/// a retry could repeat the command's effect.
-async fn ask_daemon(
+/// Has the daemon run the command, or else becomes the real command that the daemon names.
+/// `is_repeatable` must be false if a retry could repeat the command's effect.
+async fn try_daemon(
     command: &str,
     words: &[OsString],
     is_repeatable: bool,
-) -> Result<Output, Error> {
+) -> Result<Output, ClientError> {
     let mut call = Call { arguments: to_strings(words), environment: environment() };
     call.environment.retain(|name, _| is_setting(name));
-    let reply = async {
-        Client::unchecked(Paths::from_environment(false)?)?
-            .call(command, &call, is_repeatable)
-            .await
-    };
-    let reply = match reply.await {
-        Ok(reply) => reply,
-        // A node may have no way to the daemon, and Slurm knows the job too.
-        Err(_) if is_repeatable && own_job::is_named(&call.arguments, &environment()) => {
-            return Ok(real::exec_first_on_path(command, words));
-        }
-        Err(problem) => {
-            return Ok(Output::unreachable(command, format_args!("{problem}; {}", problem.hint)));
-        }
-    };
+    let client = Client::unchecked(Paths::from_environment(false)?)?;
+    let reply = client.call(command, &call, is_repeatable).await?;
     if let Some(output) = output_of(&reply) {
         return Ok(output);
     }
@@ -104,8 +92,20 @@ async fn ask_daemon(
     })
 }
 
+/// Like [`try_daemon`], but does without the daemon where that is safe.
+async fn ask_daemon(command: &str, words: &[OsString], is_repeatable: bool) -> Output {
+    match try_daemon(command, words, is_repeatable).await {
+        Ok(output) => output,
+        // A node may have no way to the daemon, and Slurm knows the job too.
+        Err(_) if is_repeatable && own_job::is_named(&to_strings(words), &environment()) => {
+            real::exec_first_on_path(command, words)
+        }
+        Err(error) => fallback::run(command, words, &error).await,
+    }
+}
+
 async fn call_daemon(command: &str, words: &[OsString], is_repeatable: bool) -> Result<u8, Error> {
-    finish(ask_daemon(command, words, is_repeatable).await?)
+    finish(ask_daemon(command, words, is_repeatable).await)
 }
 
 /// Runs `squeue`, again and again if it has `--iterate`.
@@ -123,7 +123,7 @@ async fn squeue(words: &[OsString]) -> Result<u8, Error> {
 
 /// Runs `scontrol write batch_script`.
 async fn write_script(words: &[OsString], id: &str, file: Option<&str>) -> Result<u8, Error> {
-    let output = ask_daemon("scontrol", words, false).await?;
+    let output = ask_daemon("scontrol", words, false).await;
     let Some(script) = BASE64_STANDARD.decode(&output.stdout).ok().filter(|_| output.code == 0)
     else {
         return finish(output);

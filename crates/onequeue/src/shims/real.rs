@@ -15,7 +15,7 @@ use crate::terminal;
 pub const JOB_CONF: &str = "ONEQUEUE_JOB_SLURM_CONF";
 
 /// True if `path` is a drop-in command, or one of the wrappers that Onequeue puts on a job's PATH.
-fn is_shim(path: &Path) -> bool {
+pub fn is_shim(path: &Path) -> bool {
     let is_this_program = || path.canonicalize().ok() == onequeue_exec::program().ok();
     (path.with_file_name(SHIMS_MARK).exists() && path.is_symlink())
         || path.with_file_name(".code").exists()

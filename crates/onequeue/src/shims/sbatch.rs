@@ -9,8 +9,9 @@ use onequeue_model::Problem;
 use onequeue_shims::{Output, UNREACHABLE, harmless, usage};
 use onequeue_slurm_syntax::sbatch;
 
+use super::fallback::{self, BatchJob};
 use super::{finish, heterogeneous};
-use crate::client::{Client, OUTCOME_UNKNOWN};
+use crate::client::{Client, ClientError};
 use crate::commands::site_options::with_joined_values;
 use crate::commands::submission::{self, CommandLine};
 use crate::commands::submit;
@@ -27,7 +28,6 @@ fn slurm_wording(problem: &Problem) -> Option<&'static str> {
     let wordings = [
         ("the dependency cannot be kept", "Job dependency problem"),
         ("--dependency is wrong", "Job dependency problem"),
-        (OUTCOME_UNKNOWN, UNREACHABLE),
         ("no such partition", "Invalid partition name specified"),
         ("has a time limit", "Requested time limit is invalid (missing or exceeds some limit)"),
         ("it asks for", "Requested node configuration is not available"),
@@ -49,11 +49,12 @@ pub fn failure(command: &str, problem: &Problem, code: u8) -> Output {
     Output { code, ..output }
 }
 
+pub async fn try_connect() -> Result<Client, ClientError> {
+    Client::connect(Paths::from_environment(false)?).await
+}
+
 pub async fn connect(command: &str) -> Result<Client, Output> {
-    let client = async { Client::connect(Paths::from_environment(false)?).await };
-    client.await.map_err(|problem| {
-        Output::unreachable(command, format_args!("{problem}; {}", problem.hint))
-    })
+    try_connect().await.map_err(|error| fallback::unreachable(command, &error))
 }
 
 /// Formats the reply to `--test-only` as Slurm does.
@@ -87,6 +88,7 @@ async fn submit(words: &[OsString]) -> Result<Result<u8, Error>, Output> {
     };
     let (mut components, mut line) = heterogeneous::split(line).map_err(fail_with(USAGE_ERROR))?;
     let operands = line.operands.clone();
+    let given = line.options().to_vec();
     let (script, name) = submit::script(&mut line).map_err(fail_with(1))?;
     if !components.is_empty() || sbatch::components("", &script).is_ok_and(|parts| parts.len() > 1)
     {
@@ -112,17 +114,30 @@ async fn submit(words: &[OsString]) -> Result<Result<u8, Error>, Output> {
             })?;
     let has_option = |name: &str| batch.given.iter().any(|option| option.name == name);
 
-    let client = connect("sbatch").await?;
+    let job = BatchJob { words: &words, given, operands, submission: &submission };
+    let client = match try_connect().await {
+        Ok(client) => client,
+        Err(error) => return Err(fallback::sbatch(job, &error).await),
+    };
     if is_test {
         return Err(client
             .forecast(&submission)
             .await
             .map_or_else(|problem| failure("sbatch", &problem, 1), test_only_output));
     }
-    let submitted = client.submit(&submission, &key).await.map_err(|problem| {
-        let is_usage_error = problem.message.contains("unrecognized option");
-        failure("sbatch", &problem, if is_usage_error { USAGE_ERROR } else { 1 })
-    })?;
+    let submitted = match client.submit(&submission, &key).await {
+        Ok(submitted) => submitted,
+        Err(error @ ClientError::Unreached(_)) => return Err(fallback::sbatch(job, &error).await),
+        Err(ClientError::Unanswered(problem)) => {
+            return Err(failure("sbatch", &problem, 1).failing(format_args!(
+                "sbatch: error: Batch job submission failed: {UNREACHABLE}"
+            )));
+        }
+        Err(ClientError::Failed(problem)) => {
+            let is_usage_error = problem.message.contains("unrecognized option");
+            return Err(failure("sbatch", &problem, if is_usage_error { USAGE_ERROR } else { 1 }));
+        }
+    };
     submitted
         .messages
         .iter()

@@ -13,7 +13,8 @@ use onequeue_shims::Output;
 use onequeue_shims::srun::{self, Request};
 use onequeue_spool::steps::LAUNCHER;
 
-use super::{ask_daemon, call_daemon, environment, finish, real, sbatch, to_strings};
+use super::{call_daemon, environment, fallback, finish, real, sbatch, to_strings, try_daemon};
+use crate::client::ClientError;
 use crate::commands::run;
 use crate::commands::site_options::with_joined_values;
 use crate::commands::submission::{CommandLine, read_within};
@@ -77,9 +78,11 @@ pub async fn srun(words: &[OsString]) -> Result<u8, Error> {
     };
     let is_onequeues =
         |word: &String| ["--route=", "--job-ids="].iter().any(|own| word.starts_with(own));
-    if !job.iter().any(is_onequeues) {
-        // This returns only if Slurm's own srun cannot be used. The submit then gives its own verdict.
-        ask_daemon("srun", words, true).await?;
+    // This returns only if Slurm's own srun cannot be used. The submit then gives its own verdict.
+    if !job.iter().any(is_onequeues)
+        && let Err(error @ ClientError::Unreached(_)) = try_daemon("srun", words, true).await
+    {
+        return finish(fallback::run("srun", words, &error).await);
     }
     let options = job
         .into_iter()

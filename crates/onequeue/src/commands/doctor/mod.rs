@@ -51,8 +51,8 @@ fn check_file(file: &Path) -> Diagnosis {
 async fn check_clusters(options: &Options) -> Result<Diagnosis, Error> {
     let client = match Client::connect(Paths::from_environment(false)?).await {
         Ok(client) => client,
-        Err(problem) => {
-            let findings = vec![Code::DAEMON_FAULT.of("the daemon", &problem)];
+        Err(error) => {
+            let findings = vec![Code::DAEMON_FAULT.of("the daemon", error.problem())];
             return Ok(Diagnosis { findings, ..Diagnosis::default() });
         }
     };

@@ -69,7 +69,7 @@ pub async fn run(
                 accepting_clusters.push(cluster);
                 jobs.push(submitted.job);
             }
-            Err(problem) => findings.push(test_job::failed(cluster, &problem)),
+            Err(error) => findings.push(test_job::failed(cluster, error.problem())),
         }
     }
     let waited = tokio::select! {

@@ -8,10 +8,12 @@ mod files_and_shell;
 mod front_proxy;
 mod hidden_jobs;
 mod remote_clients;
+mod restore;
 mod routes;
 mod running;
 mod usage;
 mod users;
+mod without_daemon;
 
 use std::ops::Deref;
 use std::process::Child;
