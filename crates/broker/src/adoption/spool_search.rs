@@ -130,10 +130,15 @@ impl Adoption {
         caller: &Caller,
         number: u64,
     ) -> Result<Option<Arc<Job>>, RequestError> {
-        if let Some(job) = self.jobs.ledger.job_numbered(number).await? {
-            return Ok(Some(job));
+        let known = self.jobs.ledger.job_numbered(number).await?;
+        // A search that is still under way may have stored the job as it was at its submit.
+        let is_unchecked =
+            |job: &Job| (job.backed_up_at.is_some() || job.is_adopted()) && job.state.is_waiting();
+        if known.as_deref().is_some_and(|job| !is_unchecked(job)) {
+            return Ok(known);
         }
-        let searched = self.search_for(caller, |_| true).await;
+        let is_wanted = |place: &Place| known.is_none() || !self.is_searched(place);
+        let searched = self.search_for(caller, is_wanted).await;
         match (self.jobs.ledger.job_numbered(number).await?, searched) {
             (None, Err(AdapterError(why))) => Err(onequeue_model::ErrorKind::Unavailable.because(
                 format!("your spool cannot be read, and may have a job {number}: {why}"),
@@ -233,7 +238,8 @@ impl Adoption {
         }
         // The jobs were stored as they were at their submits. It takes two listings to show that one
         // has left its queue.
-        for _ in 0..2 {
+        for _ in (0..2).filter(|_| !clusters.is_empty()) {
+            let site = self.clusters.await_first_polls().await;
             self.clusters.catch_up(&site, clusters.iter()).await;
         }
         self.searches.done.lock().insert(place);
