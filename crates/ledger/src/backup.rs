@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, OpenFlags};
 
+pub use crate::restore::Restore;
 use crate::sqlite::schema;
 use crate::{LedgerError, Result};
 

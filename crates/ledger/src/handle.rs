@@ -1,6 +1,6 @@
 //! The handle through which the daemon reads and changes its ledger.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -202,6 +202,11 @@ impl Ledger {
     /// The sum of [`onequeue_model::array::weight`] over a user's jobs.
     pub fn weight_of(&self, uid: u32) -> u32 {
         self.open.read().weight_of(uid)
+    }
+
+    /// Returns the users whose [`Self::weight_of`] is above a limit.
+    pub fn users_heavier_than(&self, limit: u32) -> BTreeSet<u32> {
+        self.open.read().heavier_than(limit).collect()
     }
 
     /// All open jobs, and then the `closed` ones. Both are read in one turn of the ledger's thread,

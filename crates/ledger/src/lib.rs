@@ -37,7 +37,7 @@ pub use open::Backlog;
 pub use outbox::Letter;
 pub use owner::{Holder, Owned, OwnerError, Ownership, Token, TokenState};
 pub use records::{EndCursor, PAGE, Records};
-pub use stored::record_bytes;
+pub use stored::{Json, record_bytes};
 pub use transaction::Transaction;
 pub use writer::Writer;
 

@@ -13,15 +13,20 @@ impl Records<'_> {
             None => self.job(JobId(number)),
         }
     }
+
+    /// Returns the highest native id that a job is known by, among `first` and the `more` after it.
+    pub fn last_taken_number(&self, first: u64, more: u32) -> Result<Option<u64>> {
+        let sql = "SELECT max(number) FROM numbers WHERE number BETWEEN ?1 AND ?1 + ?2";
+        self.0.optional(sql, values![first, more])
+    }
 }
 
 impl Transaction<'_> {
     /// Returns an id that no job has had, and that is at least `first`. The next `tasks` ids are
     /// reserved for an array's tasks.
     pub fn new_id(&mut self, mut first: u64, tasks: u32) -> Result<JobId> {
-        let last_taken = "SELECT max(number) FROM numbers WHERE number BETWEEN ?1 AND ?1 + ?2";
         first = first.max(self.records.last_id()? + 1);
-        while let Some(taken) = self.records.0.optional::<u64>(last_taken, values![first, tasks])? {
+        while let Some(taken) = self.records.last_taken_number(first, tasks)? {
             first = taken + 1;
         }
         self.execute("UPDATE last_id SET id = ?1 + ?2", values![first, tasks])?;

@@ -69,6 +69,10 @@ impl OpenJobs {
         self.weights.get(&uid).copied().unwrap_or(0)
     }
 
+    pub fn heavier_than(&self, limit: u32) -> impl Iterator<Item = u32> {
+        self.weights.iter().filter(move |(_, weight)| **weight > limit).map(|(uid, _)| *uid)
+    }
+
     pub fn commits_of(&mut self, uid: u32) -> watch::Receiver<u64> {
         self.commits.entry(uid).or_default().subscribe()
     }

@@ -1,18 +1,39 @@
 //! Turns a database that lacks its last commits into a working ledger. It may be a backup that was put
 //! back, an earlier copy of the file, or a replica that took over too early.
 
+use std::ops::RangeInclusive;
+
 use jiff::Timestamp;
 use onequeue_model::restore;
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 
 use crate::open::OpenJobs;
 use crate::sql::{Sql, values};
 use crate::store::Store;
-use crate::{Result, Transaction};
+use crate::{Records, Result, Transaction};
 
 /// Ids are skipped for the jobs that may have come since a backup: a fixed number, and a number for
 /// each second of the backup's age.
 const IDS_SKIPPED: (u64, u64) = (10_000_000, 10);
+
+const RESTORES: &str = "restores";
+
+/// A restore that this ledger has been through.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Restore {
+    pub taken_at: Timestamp,
+    pub restored_at: Timestamp,
+    /// The ids that jobs may have been given between those two times.
+    pub skipped_ids: RangeInclusive<u64>,
+}
+
+impl Records<'_> {
+    /// Returns the restores, oldest first.
+    pub fn restores(&self) -> Result<Vec<Restore>> {
+        Ok(self.bookmark(RESTORES)?.unwrap_or_default())
+    }
+}
 
 pub(crate) struct EarlierCopy {
     pub taken_at: Timestamp,
@@ -51,9 +72,17 @@ impl Transaction<'_> {
         let EarlierCopy { taken_at, restores, replaced_id } = *copy;
         let age =
             onequeue_clock::wall().duration_since(taken_at).as_secs().try_into().unwrap_or(0_u64);
-        let last_id = self.records.last_id()?.max(first_id) + restores * IDS_SKIPPED.0;
+        let last_known_id = self.records.last_id()?;
+        let last_id = last_known_id.max(first_id) + restores * IDS_SKIPPED.0;
         let last_id = last_id.max(replaced_id) + IDS_SKIPPED.0 + IDS_SKIPPED.1 * age;
         self.execute("UPDATE last_id SET id = ?1", values![last_id])?;
+        let mut restores = self.records.restores()?;
+        restores.push(Restore {
+            taken_at,
+            restored_at: onequeue_clock::wall(),
+            skipped_ids: last_known_id + 1..=last_id,
+        });
+        self.put_bookmark(RESTORES, &restores)?;
         // Any API token or sign-in may have been revoked since.
         self.execute("DELETE FROM passes", &[])?;
         self.execute("DELETE FROM sign_ins", &[])?;

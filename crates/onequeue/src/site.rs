@@ -13,6 +13,7 @@ fn site_paths(paths: &Paths) -> SitePaths {
         ledger: paths.ledger(),
         run: paths.run.clone(),
         socket: paths.socket(),
+        public: paths.public(),
     }
 }
 

@@ -186,6 +186,7 @@ impl Clusters {
         self.replace_snapshot();
         self.changed.notify_one();
         self.save_records().await;
+        self.write_summary().await;
     }
 
     pub(crate) fn access(

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
+use onequeue_model::control::JobAction;
 use onequeue_model::gate::Entry;
 use onequeue_model::lifecycle::{SpoolView, needs_spool};
 use onequeue_model::{Job, JobId, Observation};
@@ -78,9 +79,19 @@ impl Reconciler {
         let Some(dir) = spool_directory(job) else { return };
         let (files, cluster) = (self.shared.clusters.spool_files(job), Arc::clone(&self.cluster));
         let (id, entry) = (job.id, entry.clone());
+        // A cancel with a condition is dropped if the job starts first.
+        let is_cancelled = (job.control.as_ref()).is_some_and(|request| {
+            request.action == JobAction::Cancel && request.only_if.is_none()
+        });
+        let cancelled = job.active_attempt().and_then(|attempt| attempt.submission_id.clone());
+        let cancelled = cancelled.filter(|_| is_cancelled && entry == Entry::Closed);
         let append = async move {
             crash::point("closing");
-            match files.append(dir, index, entry).await {
+            let appended = match &cancelled {
+                Some(attempt) => files.close_for_cancel(dir, index, attempt).await,
+                None => files.append(dir, index, entry).await,
+            };
+            match appended {
                 Ok(_) => cluster.wake_reconciler.notify_one(),
                 Err(error) => tracing::warn!(job = id.0, %error, "its gate cannot be shut"),
             }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use onequeue_config::Paths;
+use onequeue_failover::shared_home;
 use onequeue_model::text::roughly;
 
 use crate::client::Client;
@@ -9,7 +10,7 @@ use crate::error::Error;
 use crate::terminal;
 
 pub async fn portal(paths: Paths, json: bool) -> Result<u8, Error> {
-    let link = Client::connect(paths).await?.portal().await?;
+    let link = Client::connect(paths.clone()).await?.portal().await?;
     if json {
         return terminal::print_json(&link).map(|()| 0);
     }
@@ -21,7 +22,7 @@ pub async fn portal(paths: Paths, json: bool) -> Result<u8, Error> {
     if std::env::var_os("SSH_CONNECTION").is_some()
         && let Some((address, port)) = loopback_port(&link.url)
     {
-        let host = onequeue_exec::host_name();
+        let host = shared_home::other_owner(&paths).unwrap_or_else(onequeue_exec::host_name);
         terminal::say(&format!(
             "note: from another computer, first run 'ssh -L {port}:{address}:{port} {host}' there"
         ));

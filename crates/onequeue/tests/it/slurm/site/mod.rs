@@ -10,10 +10,12 @@ mod hidden_jobs;
 mod hung_storage;
 mod old_kernel;
 mod remote_clients;
+mod restore;
 mod routes;
 mod running;
 mod usage;
 mod users;
+mod without_daemon;
 
 use std::ops::Deref;
 use std::process::Child;
