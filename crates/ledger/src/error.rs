@@ -97,7 +97,7 @@ impl From<LedgerError> for Problem {
                 "if that ledger is not needed, remove it first; nothing was changed"
             }
             LedgerError::Missing(_) => {
-                "there is nothing to move; check 'ledger.url' and the direction"
+                "check 'ledger.url', and for a move its direction; nothing was changed"
             }
         };
         Self::new(error, hint)

@@ -163,6 +163,9 @@ impl BackupSession {
         let (session, taken_at) = (&self.0, onequeue_clock::wall());
         session
             .batch("SET enable_seqscan = on; BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+        if !(session as &dyn Sql).one::<bool>("SELECT to_regclass('jobs') IS NOT NULL", &[])? {
+            return Err(LedgerError::Missing(DATABASE.to_owned()));
+        }
         if is_moved(session)? {
             return Err(LedgerError::MovedToFile);
         }

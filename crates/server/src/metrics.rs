@@ -104,13 +104,19 @@ fn register_tasks(service: &Service, registry: &mut Registry) {
 
 fn register_daemons(service: &Service, registry: &mut Registry) {
     let count = Gauges::default();
-    for daemon in &service.broker.maintenance.shared_ledger.borrow().daemons {
+    let shared = service.broker.maintenance.shared_ledger.borrow();
+    let mut daemons: Vec<_> =
+        shared.daemons.iter().map(|daemon| (daemon.host.clone(), daemon.role)).collect();
+    if daemons.is_empty() {
+        daemons.push((onequeue_exec::host_name(), Role::Leader));
+    }
+    for (host, own_role) in daemons {
         for role in Role::ALL {
-            let labels = vec![("host", label(&daemon.host)), ("role", role.as_str().to_owned())];
-            count.get_or_create(&labels).inc_by((role == daemon.role).into());
+            let labels = vec![("host", label(&host)), ("role", role.as_str().to_owned())];
+            count.get_or_create(&labels).inc_by((role == own_role).into());
         }
     }
-    registry.register("daemons", "The daemons that share a ledger in PostgreSQL", count);
+    registry.register("daemons", "The daemons of the ledger, by their roles", count);
 }
 
 /// The starts and the ends of jobs, by the cluster's name.

@@ -1,5 +1,7 @@
 //! Where a ledger's database is, and how a connection to it is secured.
 
+use std::error::Error;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -62,11 +64,13 @@ fn name_of(server: &Config) -> String {
 
 /// Whether the error is about the user, the database or the certificate, which waiting does not mend.
 fn is_refusal(error: &tokio_postgres::Error) -> bool {
-    match error.code() {
-        Some(state) => ["28", "3D", "42"].iter().any(|class| state.code().starts_with(class)),
-        None => {
-            ["TLS", "invalid configuration"].iter().any(|words| error.to_string().contains(words))
-        }
+    let of_stream = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    match (error.code(), of_stream) {
+        (Some(state), _) => ["28", "3D", "42"].iter().any(|class| state.code().starts_with(class)),
+        // This is how TLS reports a certificate that it does not accept.
+        (_, Some(cause)) => cause.kind() == io::ErrorKind::InvalidData,
+        // The server has no TLS, or asks for a password that there is none for.
+        (None, None) => !error.is_closed(),
     }
 }
 

@@ -104,6 +104,10 @@ async fn to_named_file(paths: Paths, destination: &Path) -> Result<Backup, Probl
     match paths.read_settings().ok().and_then(|settings| settings.ledger) {
         Some(ledger) => {
             let database = daemon::database_of(&paths, &ledger)?;
+            if !paths.is_site() {
+                // Like every other command, this starts a personal daemon, which makes a new ledger.
+                Client::connect(paths.clone()).await?;
+            }
             ledger::on_own_thread(move || from_database(&paths, &database, &destination)).await?
         }
         None => through_daemon(&Client::connect(paths).await?, &destination).await,

@@ -103,7 +103,7 @@ fn description_names_real_routes_and_every_key_of_a_job() {
     assert!(described.keys().eq(home.jobs("--all")[0].as_object().unwrap().keys()));
 
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 29);
+    assert_eq!(paths.len(), 30);
     home.ok("onequeue tokens create");
     let mut paths: Vec<_> = paths.iter().collect();
     paths.sort_by_key(|(path, _)| path.ends_with("stop"));

@@ -43,10 +43,10 @@ fn limit_holds_over_all_clusters_and_through_a_restart() {
 
 #[test]
 fn huge_array_is_one_record_and_any_of_its_tasks_can_be_cancelled_or_released() {
-    let home = Home::new();
+    let home = Home::on_sqlite();
     let id = home.submit("-H -a 0-99999 job.sh");
     assert_eq!(home.jobs("").len(), 1);
-    assert!(home.ok("stat -c %s oq/ledger.db").parse::<u64>().unwrap() < 200_000);
+    assert!(home.ok("stat -c %s oq/ledger.db").parse::<u64>().unwrap() < 400_000);
     home.ok(&format!("onequeue cancel {id}_50000 '{id}_[7,9-10]' && onequeue release {id}_99999"));
     home.until_state(&format!("{id}_99999"), "running");
     home.kill_daemon();

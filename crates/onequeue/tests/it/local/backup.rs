@@ -4,7 +4,8 @@ use crate::support::{Home, assert_has, until};
 
 #[test]
 fn restore_runs_nothing_twice_and_reissues_no_id() {
-    let home = Home::with_clusters(&["one", "two"]);
+    let mut home = Home::with_clusters(&["one", "two"]);
+    home.use_sqlite();
     let running = home.submit("-M one job.sh");
     home.until_runs(1);
     home.ok("onequeue clusters drain two");

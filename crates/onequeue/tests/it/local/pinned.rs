@@ -89,7 +89,8 @@ fn json_that_commands_make_themselves_keeps_its_shape() {
 
 #[test]
 fn committed_ledger_opens_with_a_job_in_every_state_and_its_launch() {
-    let home = Home::with_clusters(&["spare"]);
+    let mut home = Home::with_clusters(&["spare"]);
+    home.use_sqlite();
     home.settings("retention_days: 36500");
     home.ok(&format!("cp {ROOT}/crates/ledger/tests/formats/5.db oq/ledger.db"));
     let jobs = home.jobs("--all");

@@ -21,7 +21,7 @@ fn restored_ledger_follows_what_it_knew_adopts_the_rest_and_holds_what_has_moved
     lab.until_runs(1);
     let there = format!("teach:{}", lab.native_id(&moved));
     lab.kill_daemon();
-    lab.ok("rm oq/ledger.db && onequeue restore saved");
+    lab.ok("rm -f oq/ledger.db && onequeue restore saved");
 
     lab.ends(&ended, "failed", Some(3));
     until("the moved job is held back", || lab.why(&moved).contains("may have run since"));

@@ -18,7 +18,9 @@ fn missing_option_goes_to_the_real_command_with_the_native_id() {
         &ask(&format!("scontrol -d show job {id}")),
         &[&format!("JobId={native_id} "), "CPU_IDs="],
     );
-    assert_has(&ask(&format!("squeue -s -h -o %i -j {id}")), &[&format!("{id}.0")]);
+    until("a poll has shown the step", || {
+        ask(&format!("squeue -s -h -o %i -j {id}")).contains(&format!("{id}.0"))
+    });
     assert_eq!(ask("sinfo -T"), lab.slurm("teach", "sinfo -T"));
     ask(&format!("scancel {id}.0"));
     lab.until_runs(2);
