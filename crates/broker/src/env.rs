@@ -8,7 +8,7 @@ use onequeue_adapters::{AdapterFactory, Registry};
 use onequeue_api::Daemon;
 use onequeue_auth::{LocalUser, Users};
 use onequeue_clock::Lease;
-use onequeue_config::{Config, Paths, Sources};
+use onequeue_config::{Config, Paths, Sources, last_valid};
 use onequeue_exec::{Launcher, Runners};
 use onequeue_ledger::Ledger;
 use onequeue_ledger::postgres::Replication;
@@ -88,14 +88,13 @@ impl Environment {
     ) -> Result<Self, Problem> {
         let Tenure { ledger, lease, shared_ledger } = tenure;
         let is_multi_user = launcher.is_some();
-        let sources = Sources::read(&paths, None);
-        let config = Arc::new(Config::load(&sources, None, is_multi_user)?);
+        let (sources, config) = last_valid::load(&paths, is_multi_user)?;
         let runners = Arc::new(Runners::new(launcher, paths.connections()).with_lease(lease));
         Ok(Self {
             ledger,
             users: Arc::new(Users::new(LocalUser::this_process(), is_multi_user)),
             sources,
-            config,
+            config: Arc::new(config),
             config_files: Arc::new(paths.clone()),
             adapters: Arc::new(Registry::new(paths.clone(), Arc::clone(&runners))),
             job_files: runners.clone(),

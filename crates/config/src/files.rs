@@ -40,6 +40,15 @@ impl Sources {
             None if paths.clusters().symlink_metadata().is_err() => Ok(BTreeMap::new()),
             None => read_clusters(&paths.clusters()),
         };
+        Self::of(paths, settings, clusters)
+    }
+
+    /// Reads the other files that belong to these settings and cluster files.
+    pub(crate) fn of(
+        paths: &Paths,
+        settings: Result<(Settings, Vec<Problem>), Problem>,
+        clusters: Result<BTreeMap<PathBuf, Result<String, Problem>>, Problem>,
+    ) -> Self {
         let policy = paths.policy().symlink_metadata().ok().map(|_| read_text(&paths.policy()));
         let conf = |(path, text): (&PathBuf, &Result<String, Problem>)| {
             Some((path.clone(), local::read_conf(paths, text.as_ref().ok()?)?))
@@ -95,9 +104,12 @@ fn read_text(path: &Path) -> Result<String, Problem> {
     }
 }
 
+pub(crate) fn settings_text(paths: &Paths) -> Result<String, Problem> {
+    let file = paths.settings();
+    if file.symlink_metadata().is_ok() { read_text(&file) } else { Ok(String::new()) }
+}
+
 /// Returns the settings, and warnings about them.
 pub(crate) fn read_settings(paths: &Paths) -> Result<(Settings, Vec<Problem>), Problem> {
-    let file = paths.settings();
-    let text = if file.symlink_metadata().is_ok() { read_text(&file) } else { Ok(String::new()) };
-    Settings::parse(&file.display().to_string(), &text?)
+    Settings::parse(&paths.settings().display().to_string(), &settings_text(paths)?)
 }

@@ -7,6 +7,7 @@ pub mod assets;
 mod cluster;
 mod files;
 pub mod fuzz;
+pub mod last_valid;
 mod load;
 mod local;
 mod paths;

@@ -3,14 +3,18 @@
 use std::fs::File;
 use std::path::Path;
 
+use jiff::SignedDuration;
 use onequeue_api::{Finding, Role, describe_daemons};
 use onequeue_broker::clusters::{SiteSnapshot, federation, unknown_cluster};
 use onequeue_broker::env::SharedLedger;
 use onequeue_config::Portal;
 use onequeue_doctor::Code;
+use onequeue_ledger::backup::Restore;
 use onequeue_model::Problem;
 
 use crate::Doctor;
+
+const RESTORE_SHOWN: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// Returns a problem if the setting `default` names neither a cluster nor a federation.
 fn unknown_default(site: &SiteSnapshot) -> Option<Problem> {
@@ -76,6 +80,18 @@ impl Doctor {
         let mut findings = shared_ledger_findings(&self.broker.maintenance.shared_ledger.borrow());
         if let Some(problem) = self.broker.maintenance.ledger_problem().await {
             findings.push(Code::DAEMON_FAULT.of("the ledger", &problem));
+        }
+        let restores =
+            self.broker.jobs.ledger.read(|records| records.restores()).await.unwrap_or_default();
+        let is_recent = |restore: &&Restore| {
+            onequeue_clock::wall().duration_since(restore.restored_at) < RESTORE_SHOWN
+        };
+        if let Some(Restore { taken_at, restored_at, .. }) = restores.last().filter(is_recent) {
+            let message = format!(
+                "at {restored_at:.0} it went back to its state of {taken_at:.0}, by a restore or because its database lost commits"
+            );
+            let hint = "'onequeue jobs --state held' lists the jobs that may have run since";
+            findings.push(Code::LEDGER_RESTORED.finding("the ledger", message, hint));
         }
         let settings_file = paths.settings().display().to_string();
         for problem in config.broken.iter().chain(&policy).chain(&default).chain(&portal) {

@@ -16,6 +16,7 @@ pub struct Code(&'static str, Severity);
 
 impl Code {
     pub const DAEMON_FAULT: Self = Self("daemon-fault", Error);
+    pub const LEDGER_RESTORED: Self = Self("ledger-restored", Warning);
     pub const LEADER: Self = Self("leader", Note);
     pub const STANDBY_SILENT: Self = Self("standby-silent", Warning);
     pub const COMMITS_AT_RISK: Self = Self("commits-at-risk", Warning);

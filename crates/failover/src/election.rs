@@ -66,6 +66,7 @@ struct Elector {
     credentials: Credentials,
     watch: Watch,
     trusted: Vec<String>,
+    had_gap: bool,
     view: watch::Sender<View>,
     shared_ledger: watch::Sender<SharedLedger>,
     term: watch::Sender<Option<Term>>,
@@ -142,15 +143,17 @@ impl Elector {
     async fn beat(&mut self) -> Result<(), LedgerError> {
         let (began, was_open) = (since_boot(), self.is_open.load(Ordering::Acquire));
         let mut roll = self.election.heartbeat().await?;
+        if roll.has_gap && !self.had_gap {
+            tracing::error!(
+                "the ledger's database has lost commits, so it is treated as a restored backup"
+            );
+        }
+        self.had_gap = roll.has_gap;
         let term = self.term.borrow().clone();
         if let Some(term) = term {
-            if roll.leader.as_ref().is_none_or(|leader| leader.epoch != term.epoch) {
-                tracing::warn!("{}", LedgerError::Deposed);
-                term.lease.end();
-            } else if roll.has_gap && was_open {
-                tracing::error!(
-                    "the ledger's database has lost commits, so it is treated as a restored backup"
-                );
+            if roll.leader.as_ref().is_none_or(|leader| leader.epoch != term.epoch)
+                || (roll.has_gap && was_open)
+            {
                 term.lease.end();
             }
             term.lease.renew(began + LEASE);
@@ -220,6 +223,7 @@ impl Candidate {
             credentials,
             watch: Watch::default(),
             trusted: Vec::new(),
+            had_gap: false,
             view: watch::Sender::default(),
             shared_ledger: watch::Sender::default(),
             term: watch::Sender::default(),

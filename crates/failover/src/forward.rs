@@ -105,8 +105,12 @@ impl Route {
                     }
                 }
             }
-            let may_pass =
-                matches!(trouble, None | Some(LedgerError::Disconnected(_) | LedgerError::TooNew));
+            let may_pass = matches!(
+                trouble,
+                None | Some(
+                    LedgerError::Disconnected(_) | LedgerError::Stalled | LedgerError::TooNew
+                )
+            );
             if self.note_failure() > PATIENCE || !may_pass {
                 return Err(trouble.map_or(problem, Problem::from));
             }

@@ -61,8 +61,11 @@ impl Shared {
     fn stop(&self, peer: Peer) -> Response {
         if !matches!(peer, Peer::Socket(uid) if uid == 0 || uid == geteuid().as_raw()) {
             let hint = format!("stop it as root on {}", onequeue_exec::host_name());
-            return ApiError(StatusCode::FORBIDDEN, Problem::new("this daemon is a standby", hint))
-                .into_response();
+            return ApiError(
+                StatusCode::FORBIDDEN,
+                Problem::new("this daemon is a standby, which only root may stop", hint),
+            )
+            .into_response();
         }
         self.stopping.send_replace(true);
         let status = Status {

@@ -24,8 +24,8 @@ pub enum LedgerError {
     Deposed,
     #[error("the ledger has been moved from PostgreSQL to a file")]
     MovedToFile,
-    #[error("the ledger has been moved to PostgreSQL")]
-    MovedToPostgres,
+    #[error("the ledger's database does not finish its commits")]
+    Stalled,
     #[error("a daemon is using the ledger's database")]
     InUse,
     #[error("{0} already holds a ledger, which would be lost")]
@@ -80,17 +80,17 @@ impl From<LedgerError> for Problem {
             LedgerError::Io(_) => "check the space, quota and permissions of its directory",
             LedgerError::Closed => "the daemon is stopping; try again",
             LedgerError::Disconnected(_) => {
-                "the site's admins should check that PostgreSQL runs at 'ledger.url'; jobs that were sent run on"
+                "the site's admins should check that PostgreSQL runs at 'ledger.url', and any synchronous replica too; jobs that were sent run on"
             }
             LedgerError::Refused(_) => {
-                "check the section 'ledger' of onequeue.yml: its user must own the database, and the server's certificate must be trusted"
+                "check the section 'ledger' of onequeue.yml: its user must own the database, 'password_file' must have the password, and 'sslrootcert' the server's authority"
             }
             LedgerError::Deposed => "try again",
             LedgerError::MovedToFile => {
                 "remove 'ledger.url' from onequeue.yml on the host that has the file, or run 'onequeue ledger move postgres' there"
             }
-            LedgerError::MovedToPostgres => {
-                "set 'ledger.url' in onequeue.yml; with that set, 'onequeue ledger move sqlite' moves it back"
+            LedgerError::Stalled => {
+                "the site's admins should check the replicas in 'synchronous_standby_names', and the database's disk; jobs that were sent run on"
             }
             LedgerError::InUse => "stop the daemon on every host first; nothing was changed",
             LedgerError::Occupied(_) => {

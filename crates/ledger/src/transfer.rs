@@ -20,11 +20,28 @@ use crate::{LedgerError, Records, Result, bookmarks};
 
 const ROWS_AT_A_TIME: usize = 1000;
 const BYTES_AT_A_TIME: usize = 16 << 20;
+/// The bookmark for a random number, which the two ends of the last move have in common.
+const LAST_MOVE: &str = "last-move";
 const DATABASE: &str = "the database of 'ledger.url'";
 
 /// Returns the name that a ledger's file has after its jobs were moved to PostgreSQL.
 pub fn moved_file(file: &Path) -> PathBuf {
     beside(file, ".moved")
+}
+
+/// Returns the name that the file has while it is being moved, under which no daemon opens it.
+fn moving_file(file: &Path) -> PathBuf {
+    beside(file, ".moving")
+}
+
+/// Whether a move of the file to PostgreSQL has been begun, and not completed.
+pub fn is_moving(file: &Path) -> bool {
+    moving_file(file).exists()
+}
+
+/// Whether the file's jobs are, or may be, in PostgreSQL.
+pub fn has_left(file: &Path) -> bool {
+    is_moving(file) || moved_file(file).exists()
 }
 
 struct Table {
@@ -125,7 +142,7 @@ fn take_database(address: &Address) -> Result<Session> {
     session.batch("SET lock_timeout = '3s'")?;
     database.each("SELECT pg_advisory_lock(?1)", values![IN_USE], &mut |_| Ok(())).map_err(
         |error| match error {
-            LedgerError::Refused(_) => LedgerError::InUse,
+            LedgerError::Stalled => LedgerError::InUse,
             other => other,
         },
     )?;
@@ -186,33 +203,54 @@ impl BackupSession {
     }
 }
 
-/// Moves the file's ledger to the database, and returns how many jobs it has.
+fn last_move(database: &dyn Sql) -> Result<Option<u64>> {
+    Records(database).bookmark(LAST_MOVE)
+}
+
+/// Moves the file's ledger to the database, and returns how many jobs it has. At no moment can daemons
+/// use both, and a move that was interrupted is completed.
 pub fn to_postgres(file: &Path, address: &Address, first_id: u64) -> Result<u64> {
-    if !file.try_exists()? {
+    let moving = moving_file(file);
+    if !file.try_exists()? && !moving.try_exists()? {
         return Err(LedgerError::Missing(file.display().to_string()));
     }
     let session = take_database(address)?;
-    if has_records(&session)? && !is_moved(&session)? {
-        return Err(LedgerError::Occupied(DATABASE.to_owned()));
+    let (is_in_use, moved_from) =
+        (has_records(&session)? && !is_moved(&session)?, last_move(&session)?);
+    let occupied = || Err(LedgerError::Occupied(DATABASE.to_owned()));
+    if file.try_exists()? {
+        let source = Sqlite::open(file)?;
+        if is_in_use || (has_records(&session)? && last_move(&source.connection)? != moved_from) {
+            return occupied();
+        }
+        restore::take_up(&source, first_id)?;
+        bookmarks::put(&source.connection, LAST_MOVE, &fastrand::u64(..))?;
+        drop(source);
+        rename_durably(file, &moving)?;
     }
-    let source = Sqlite::open(file)?;
-    restore::take_up(&source, first_id)?;
-    import(&source.connection, &session)?;
+    let source = Sqlite::open_draft(&moving)?;
+    match last_move(&source.connection)? == moved_from {
+        true => {}
+        false if is_in_use => return occupied(),
+        false => import(&source.connection, &session)?,
+    }
     let jobs = count_jobs(&source.connection)?;
     drop(source);
-    rename_durably(file, &moved_file(file)).map(|()| jobs)
+    remove_if_present(&beside(&moving, "-journal"))?;
+    rename_durably(&moving, &moved_file(file)).map(|()| jobs)
 }
 
 /// Moves the database's ledger to the file, and returns how many jobs it has.
 pub fn to_sqlite(address: &Address, file: &Path) -> Result<u64> {
-    if file.try_exists()? {
-        return Err(LedgerError::Occupied(file.display().to_string()));
+    if let Some(taken) = [file.to_owned(), moving_file(file)].iter().find(|file| file.exists()) {
+        return Err(LedgerError::Occupied(taken.display().to_string()));
     }
     let session = take_database(address)?;
     if !has_records(&session)? && !moved_file(file).try_exists()? {
         return Err(LedgerError::Missing(DATABASE.to_owned()));
     }
     let draft = beside(file, ".new");
+    bookmarks::put(&session, LAST_MOVE, &fastrand::u64(..))?;
     let copy = export(&session, &draft)?;
     // After an earlier move, jobs may have gone on in another file.
     if is_moved(&session)? || (&session as &dyn Sql).one("SELECT has_gap FROM ledger", &[])? {

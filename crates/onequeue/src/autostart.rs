@@ -86,6 +86,17 @@ pub async fn try_other_host(paths: &Paths) -> Result<Option<Link>, Problem> {
     Ok(None)
 }
 
+/// Returns once the state directory has gone to another host than the one that has it now.
+pub async fn daemon_moves(paths: &Paths) {
+    let owner = shared_home::other_owner(paths);
+    loop {
+        sleep(FIRST_DIAL).await;
+        if shared_home::other_owner(paths) != owner {
+            return;
+        }
+    }
+}
+
 /// Returns `None` if no daemon listens.
 pub async fn try_connect(paths: &Paths) -> Result<Option<UnixStream>, Problem> {
     use ErrorKind::{ConnectionRefused, ConnectionReset, NotFound, WouldBlock};

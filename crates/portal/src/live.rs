@@ -6,6 +6,7 @@
 
 use std::convert::Infallible;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::pin::pin;
 use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
@@ -33,6 +34,9 @@ const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// The longest time between two refreshes. This catches changes other than those of jobs, such as a
 /// cluster's health and elapsed times.
 const MAX_INTERVAL: Duration = Duration::from_secs(5);
+/// A refresh that takes longer, such as a search of all jobs, goes on beside the others. Its viewer then
+/// rests for ten times as long.
+const LONGEST_TURN: Duration = Duration::from_millis(250);
 /// A large page is refreshed less often, to stay within this rate.
 const BYTES_PER_SECOND: f32 = 200_000.0;
 
@@ -43,8 +47,8 @@ pub(super) struct LivePages(pub Router);
 #[derive(Clone)]
 pub(super) struct Refresh;
 
-/// Makes refreshes run one at a time. Each then pauses for as long as it took, up to
-/// [`MIN_INTERVAL`], so all viewers together use about half of a thread.
+/// Makes refreshes run one at a time. Each then pauses for as long as it took, so all viewers
+/// together use about half of a thread.
 #[derive(Default)]
 pub(super) struct RefreshLock(Mutex<()>);
 
@@ -62,6 +66,7 @@ struct Viewer {
     card_changes: Option<watch::Receiver<()>>,
     /// The hash and the size of what was last sent.
     sent: Option<(u64, usize)>,
+    rest: Duration,
 }
 
 impl Viewer {
@@ -73,11 +78,23 @@ impl Viewer {
         let caller = self.context.service.refresh(&self.context.caller).await.ok()?;
         request.extensions_mut().insert(caller);
         request.extensions_mut().insert(Refresh);
-        let _guard = self.context.service.refreshes.0.lock().await;
+        let turn = self.context.service.refreshes.0.lock().await;
         let started = Instant::now();
         self.changes.mark_unchanged();
-        let Ok(response) = self.pages.clone().oneshot(request).await;
-        sleep(started.elapsed().min(MIN_INTERVAL)).await;
+        let mut rendering = pin!(self.pages.clone().oneshot(request));
+        let Ok(response) = match timeout(LONGEST_TURN, &mut rendering).await {
+            Ok(response) => {
+                sleep(started.elapsed()).await;
+                drop(turn);
+                response
+            }
+            Err(_) => {
+                drop(turn);
+                let response = rendering.await;
+                self.rest = started.elapsed() * 10;
+                response
+            }
+        };
         let page = Some(response).filter(|response| response.status().is_success())?.into_body();
         String::from_utf8(to_bytes(page, usize::MAX).await.ok()?.into()).ok()
     }
@@ -85,6 +102,7 @@ impl Viewer {
     async fn next(&mut self) -> Option<Event> {
         loop {
             if let Some((_, size)) = self.sent {
+                sleep(std::mem::take(&mut self.rest)).await;
                 sleep(MIN_INTERVAL.max(Duration::from_secs_f32(size as f32 / BYTES_PER_SECOND)))
                     .await;
                 let card_changes = async { self.card_changes.as_mut()?.changed().await.ok() };
@@ -145,7 +163,15 @@ pub(super) async fn follow(
     let changes = context.service.broker.query.changes(owner_of_jobs_on(&context, &uri).await);
     let has_cards = ["/apps", "/cards/"].iter().any(|prefix| uri.path().starts_with(prefix));
     let card_changes = has_cards.then(|| context.service.apps.card_changes());
-    let viewer = Viewer { context: context.clone(), pages, uri, changes, card_changes, sent: None };
+    let viewer = Viewer {
+        context: context.clone(),
+        pages,
+        uri,
+        changes,
+        card_changes,
+        sent: None,
+        rest: Duration::ZERO,
+    };
     events(
         &context,
         stream::unfold(viewer, async |mut viewer| Some((viewer.next().await?, viewer))),

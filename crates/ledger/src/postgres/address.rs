@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::unistd::{getegid, geteuid};
 use onequeue_model::Problem;
 use percent_encoding::percent_decode_str;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
@@ -165,8 +166,14 @@ impl Address {
         let Some(file) = &self.password_file else { return Ok(None) };
         let unusable = |why: &dyn std::fmt::Display| format!("{}: {why}", file.display());
         let text = std::fs::read_to_string(file).map_err(|error| unusable(&error))?;
-        if file.metadata().is_ok_and(|file| file.mode() & 0o007 != 0) {
-            return Err(unusable(&"other users have access to it, so run 'chmod o= FILE'"));
+        // The daemon's own group has no other members. Root takes backups with the daemon's file.
+        let is_own_group = |gid| gid == getegid().as_raw() || geteuid().is_root();
+        if file.metadata().is_ok_and(|file| {
+            file.mode() & if is_own_group(file.gid()) { 0o007 } else { 0o077 } != 0
+        }) {
+            return Err(unusable(
+                &"other users have access to it, so give it to the daemon's user with mode 600",
+            ));
         }
         match text.trim_start_matches('\u{feff}').trim().lines().collect::<Vec<_>>()[..] {
             [password] => Ok(Some(password.to_owned())),
@@ -182,6 +189,9 @@ impl Address {
             roots.add_parsable_certificates(
                 read.map_err(|error| format!("{}: {error}", file.display()))?,
             );
+            if roots.is_empty() {
+                return Err(format!("{}: it has no certificate", file.display()));
+            }
         } else if self.servers.iter().any(|server| server.get_ssl_mode() != SslMode::Disable) {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }

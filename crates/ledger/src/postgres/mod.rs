@@ -46,6 +46,7 @@ impl From<tokio_postgres::Error> for LedgerError {
             None | Some(&SqlState::READ_ONLY_SQL_TRANSACTION) => {
                 Self::Disconnected(describe(&error))
             }
+            Some(&SqlState::LOCK_NOT_AVAILABLE) => Self::Stalled,
             Some(&SqlState::DISK_FULL) => Self::Full,
             Some(&SqlState::DATA_CORRUPTED | &SqlState::INDEX_CORRUPTED) => {
                 Self::Damaged(describe(&error))

@@ -41,6 +41,8 @@ pub struct Client {
 pub enum NoReply {
     #[error("the daemon went away: {0}")]
     Broken(#[from] hyper::Error),
+    #[error("the daemon was replaced by one on another host")]
+    Moved,
     #[error("the daemon has not answered in {} s", REPLY_TIMEOUT.as_secs())]
     Frozen,
 }
@@ -181,7 +183,11 @@ impl Client {
     ) -> Result<Result<Response<Bytes>, NoReply>, ClientError> {
         let Some(daemon) = &self.remote else {
             let stream = autostart::connect(&self.paths, grace).await;
-            return Ok(exchange(stream.map_err(ClientError::Unreached)?, request).await);
+            return Ok(tokio::select! {
+                biased;
+                reply = exchange(stream.map_err(ClientError::Unreached)?, request) => reply,
+                () = autostart::daemon_moves(&self.paths) => Err(NoReply::Moved),
+            });
         };
         let stream = daemon.connect(grace).await.map_err(ClientError::Unreached)?;
         let payload = munge_payload(request.method().as_str(), request.uri().path());
@@ -236,7 +242,7 @@ impl Client {
                     ));
                 }
                 Ok(reply) => break reply,
-                Err(NoReply::Broken(_)) if tried < tries => tried += 1,
+                Err(NoReply::Broken(_) | NoReply::Moved) if tried < tries => tried += 1,
                 Err(error) => {
                     let mut problem = if is_change {
                         outcome_unknown(error)

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::geteuid;
@@ -93,7 +94,9 @@ fn from_database(paths: &Paths, database: &Address, destination: &Path) -> Resul
 async fn to_named_file(paths: Paths, destination: &Path) -> Result<Backup, Problem> {
     let destination =
         std::path::absolute(destination).map_err(|error| unwritable(destination, error))?;
-    let is_readable = !paths.is_site() || fs::read_dir(&paths.state).is_ok();
+    let is_owner = |state: fs::Metadata| state.uid() == geteuid().as_raw();
+    let is_readable =
+        !paths.is_site() || geteuid().is_root() || paths.state.metadata().is_ok_and(is_owner);
     if RemoteDaemon::from_environment()?.is_some() || !is_readable {
         let message = "only root, on the daemon's host, can write a site's backup to a named file";
         return Err(Problem::new(

@@ -103,7 +103,7 @@ pub async fn ledger(paths: &Paths, Action::Move { to }: Action, json: bool) -> R
         Store::Postgres => (
             "PostgreSQL".to_owned(),
             format!(
-                "the old file is now {}, and can be removed",
+                "the old file is now {}, and can be removed once a daemon has run",
                 transfer::moved_file(&paths.ledger()).display()
             ),
         ),

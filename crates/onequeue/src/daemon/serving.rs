@@ -1,20 +1,21 @@
 //! A daemon's life once it has its state directory: it stands by until it leads, if the ledger is
 //! shared, and then serves until it is told to stop.
 
+use std::convert::Infallible;
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use onequeue_broker::env::Tenure;
 use onequeue_clock::{Lease, since_boot};
-use onequeue_config::{Config, Paths, Settings, SharedLedger, Sources};
+use onequeue_config::{Paths, Settings, SharedLedger, last_valid};
 use onequeue_exec::Launcher;
 use onequeue_failover::election::Candidate;
 use onequeue_failover::receive::Receiver;
 use onequeue_failover::standby::Standby;
 use onequeue_failover::{link, shared_home};
 use onequeue_ledger::postgres::Address;
-use onequeue_ledger::{Ledger, LedgerError, transfer};
+use onequeue_ledger::{Ledger, transfer};
 use onequeue_model::Problem;
 use onequeue_model::election::LEASE;
 use onequeue_portal::Portal;
@@ -25,9 +26,10 @@ use onequeue_server::tls::TlsListener;
 use onequeue_server::{Server, Services, tls};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::sync::{oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+const SAVE_CONFIGURATION: Duration = Duration::from_secs(5);
 const LAST_REQUESTS: Duration = Duration::from_secs(5);
 /// A standby's requests are carried out by the leader, and their clients ask again for the answers.
 const LAST_FORWARDS: Duration = Duration::from_secs(1);
@@ -68,7 +70,7 @@ pub(super) struct Daemon {
 impl Daemon {
     pub async fn run(&self, site: Option<Inherited>) -> Result<End, Problem> {
         let is_site = site.is_some();
-        let settings = Config::load(&Sources::read(&self.paths, None), None, is_site)?.settings;
+        let settings = last_valid::load(&self.paths, is_site)?.1.settings;
         let (opened, home_port) = oneshot::channel();
         let lease = if is_site { Lease::default() } else { Lease::until(since_boot() + LEASE) };
         if !is_site {
@@ -111,6 +113,15 @@ impl Daemon {
         self.stopping.send_replace(true);
     }
 
+    async fn keep_valid_configuration(&self, is_site: bool) -> Infallible {
+        loop {
+            let paths = self.paths.clone();
+            // After a failure an older version is kept, or the daemon needs valid files to go on.
+            let _ = tokio::task::spawn_blocking(move || last_valid::save(&paths, is_site)).await;
+            sleep(SAVE_CONFIGURATION).await;
+        }
+    }
+
     async fn serve_alone(
         &self,
         settings: &Settings,
@@ -119,10 +130,19 @@ impl Daemon {
         lease: Lease,
     ) -> Result<End, Problem> {
         let file = self.paths.ledger();
-        let ledger = match !file.exists() && transfer::moved_file(&file).exists() {
-            true => Err(LedgerError::MovedToPostgres),
-            false => Ledger::open(&file, settings.first_job_id.get().into()).await,
-        };
+        let has_used_postgres =
+            self.paths.last_commit().metadata().is_ok_and(|file| file.len() > 0);
+        if !file.exists() && (has_used_postgres || transfer::has_left(&file)) {
+            let hint = format!(
+                "set 'ledger.url'; with that, 'onequeue ledger move sqlite' brings the jobs back; for an empty ledger, remove {} and any ledger.db.moved",
+                self.paths.last_commit().display()
+            );
+            return Err(Problem::new(
+                "this host's ledger is in PostgreSQL, but 'ledger.url' is not set",
+                hint,
+            ));
+        }
+        let ledger = Ledger::open(&file, settings.first_job_id.get().into()).await;
         let ledger = ledger.map_err(|error| Problem::from(error).at(file.display()))?;
         let tenure = Tenure {
             ledger: ledger.clone(),
@@ -157,6 +177,10 @@ impl Daemon {
         home_port: HomePort,
     ) -> Result<End, Problem> {
         let database = database_of(&self.paths, ledger)?;
+        if transfer::is_moving(&self.paths.ledger()) {
+            let hint = "run 'onequeue ledger move postgres' again";
+            return Err(Problem::new("a move of the ledger to PostgreSQL was interrupted", hint));
+        }
         if self.paths.ledger().exists() {
             let message =
                 "'ledger.url' is set, but the jobs in this file have not been moved there";
@@ -206,12 +230,14 @@ impl Daemon {
         };
         let served = tokio::select! {
             served = stand_by_and_lead => served,
+            never = self.keep_valid_configuration(is_site) => match never {},
             () = candidate.deposed() => match *self.stopping.borrow() {
                 true => Ok(()),
                 false => return Ok(End::Deposed),
             },
         };
         candidate.leave().await;
+        last_valid::forget(&self.paths);
         served.map(|()| End::Stopped)
     }
 

@@ -63,6 +63,8 @@ fn replica_that_lacks_commits_is_treated_as_a_restored_backup() {
     let job =
         ann.until_job(&waiting, "restored", |job| job["history"].to_string().contains("backup"));
     assert_ne!(job["state"], "pending");
+    assert_has(&ann.sh("onequeue doctor").stdout, &["warning[ledger-restored]"]);
+    assert_has(&pair.nodes[A].read("oq/daemon.log"), &["has lost commits"]);
     pair.nodes[B].ok("onequeue clusters resume dev");
     assert!(ann.submit("--wrap true").parse::<u64>().unwrap() > lost);
     assert_eq!(ann.runs(), 1);
@@ -101,4 +103,44 @@ fn connection_that_is_unsafe_or_refused_is_explained() {
         jobs(place, file).refused(&[cause]);
     }
     assert_has(&ann.read("oq/daemon.log"), &["password authentication failed"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn broken_edit_on_every_host_outlasts_a_restart_of_postgres() {
+    let pair = Pair::serving("");
+    pair.log_ann_in(B);
+    for node in &pair.nodes {
+        node.until_file("oq/last-valid-configuration.json");
+        node.ok("echo 'bad: [' | tee -a oq/onequeue.yml >>oq/clusters.d/dev.yml");
+    }
+    pair.network.switch.on(|| pair.server.control("restart --mode fast"));
+    let ran = pair.ann.sh("onequeue run -- echo through");
+    assert_has(&ran.stderr, &["stays in force"]);
+    assert_eq!(ran.ok(), "through");
+    pair.signal(A, nix::sys::signal::Signal::SIGTERM);
+    pair.until_roles(B, "leader: b; no standby");
+    assert_eq!(pair.ann.ok("onequeue run -- echo again"), "again");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn commits_that_wait_for_a_missing_replica_are_explained_and_their_job_runs_once() {
+    let pair = Pair::serving("");
+    pair.log_ann_in(B);
+    let set = |names: &str| {
+        pair.server.sql(&format!(
+            "ALTER SYSTEM SET synchronous_standby_names = '{names}'; SELECT pg_reload_conf()"
+        ))
+    };
+    set("nobody");
+    let mut submit = pair.ann.command("onequeue submit job.sh >id").spawn().unwrap();
+    until("the log says why", || {
+        pair.nodes[B].read("oq/daemon.log").contains("does not finish its commits")
+    });
+    set("");
+    assert!(submit.wait().unwrap().success());
+    pair.ann.let_jobs_end();
+    pair.ann.ends(pair.ann.read("id").trim(), "completed", Some(0));
+    assert_eq!(pair.ann.runs(), 1);
 }

@@ -18,7 +18,7 @@ fn released_ledger_moves_to_postgres_and_back_whole_while_a_job_runs() {
     home.ok("onequeue stop");
     // The last commit's count is in the file's header, and SQLite does not count the ids of all tables.
     let dump = "python3 -c 'import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).iterdump(), sep=chr(10))' oq/ledger.db \
-                | grep -av 'sqlite_sequence' | sort";
+                | grep -av 'sqlite_sequence\\|last-move' | sort";
     let before = home.ok(dump);
     assert!(before.matches("INSERT").count() > 100);
 
@@ -38,14 +38,16 @@ fn released_ledger_moves_to_postgres_and_back_whole_while_a_job_runs() {
     home.sh("onequeue ledger move sqlite").refused(&["already running"]);
     home.ok("onequeue stop && cp earlier oq/ledger.db");
     home.sh("onequeue ledger move postgres").refused(&["already holds a ledger"]);
-    home.ok("rm oq/ledger.db");
+    home.ok("rm oq/ledger.db oq/ledger.db.moved");
     home.settings("");
-    home.sh("onequeue jobs").refused(&["has been moved to PostgreSQL"]);
+    home.sh("onequeue jobs").refused(&["this host's ledger is in PostgreSQL"]);
 
     home.settings(&database.settings());
     home.ok("onequeue ledger move sqlite && mv oq/ledger.db aside");
     home.sh("onequeue jobs").refused(&["has been moved from PostgreSQL to a file"]);
-    home.ok("onequeue stop && mv aside oq/ledger.db");
+    home.ok("onequeue stop && cp earlier oq/ledger.db");
+    home.sh("onequeue ledger move postgres").refused(&["already holds a ledger"]);
+    home.ok("mv aside oq/ledger.db");
     home.settings("");
     assert_eq!((home.show(&next)["state"].as_str(), home.runs()), (Some("held"), 1));
 }
@@ -79,6 +81,7 @@ fn site_is_backed_up_from_a_standbys_host_and_restored_once_every_daemon_has_sto
     let as_root =
         |pair: &Pair, node: usize, line: &str| pair.host(node).on(|| pair.nodes[node].sh(line));
     as_root(&pair, B, "onequeue backup saved").ok();
+    pair.ann.sh("onequeue backup mine").refused(&["only root"]);
     let metrics = pair.ann.ok("curl -sS --unix-socket oq/onequeue.sock http://x/metrics");
     assert!(!metrics.contains("onequeue_last_backup_timestamp_seconds 0"));
     pair.ann.ok("onequeue tokens create");
@@ -94,4 +97,27 @@ fn site_is_backed_up_from_a_standbys_host_and_restored_once_every_daemon_has_sto
     assert_eq!(pair.ann.ok("onequeue tokens --json"), "[]");
     assert_eq!(pair.ann.show(&id)["history"].to_string().matches("backup of").count(), 1);
     pair.ann.ok(&format!("onequeue cancel {id}"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn move_that_is_cut_short_before_or_after_its_commit_starts_no_daemon_and_can_be_completed() {
+    let (home, database) = (Home::on_sqlite(), Database::new());
+    let id = home.submit("-H job.sh");
+    home.ok("onequeue stop");
+    home.settings(&database.settings());
+    home.ok("onequeue ledger move postgres");
+    for has_committed in [true, false] {
+        home.ok("mv oq/ledger.db.moved oq/ledger.db.moving");
+        if !has_committed {
+            database.sql("DROP OWNED BY onequeue");
+        }
+        home.settings("");
+        home.sh("onequeue jobs").refused(&["this host's ledger is in PostgreSQL"]);
+        home.settings(&database.settings());
+        home.sh("onequeue jobs").refused(&["was interrupted"]);
+        home.ok("onequeue ledger move postgres");
+        assert_eq!(home.show(&id)["state"], "held");
+        home.ok("onequeue stop");
+    }
 }

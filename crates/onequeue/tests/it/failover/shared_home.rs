@@ -79,14 +79,14 @@ fn takeover_from_a_frozen_node_is_by_one_other_and_the_old_daemon_does_nothing_m
     assert!(lists.into_iter().all(|mut list| list.wait().unwrap().success()));
     let (owner, _) = daemon(&lab);
     lab.until_runs(1);
+    network.plug(a, true);
+    // The command that was under way follows the daemon, under its idempotency key.
+    assert!(submit.wait().unwrap().success());
+
     kill(frozen, Signal::SIGCONT).unwrap();
     until("the old daemon has ended", || {
         lab.sh(&format!("ps -o state= -p {frozen} | grep -v Z")).code != 0
     });
-    network.plug(a, true);
-
-    // The command that was under way follows the daemon, under its idempotency key.
-    assert!(submit.wait().unwrap().success());
     lab.let_jobs_end();
     a.on(|| lab.ends(lab.read("id").trim(), "completed", Some(0)));
     assert_eq!((lab.runs(), lab.read("submits"), daemon(&lab).0), (1, format!("{owner}\n"), owner));
