@@ -37,7 +37,12 @@ impl Lease {
     }
 
     pub fn is_held(&self) -> bool {
-        self.0.borrow().is_some_and(|end| since_boot() < end)
+        self.is_held_at(since_boot())
+    }
+
+    /// `now` is a reading of [`since_boot`].
+    pub fn is_held_at(&self, now: Duration) -> bool {
+        self.0.borrow().is_some_and(|end| now < end)
     }
 
     /// Returns once the lease is held, which may be never. Another daemon may have taken over, so

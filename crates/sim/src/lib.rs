@@ -7,7 +7,7 @@
 //! This crate is internal to Onequeue: only the `onequeue` binary is a public interface.
 
 pub mod check;
-mod daemon;
+pub mod daemon;
 pub mod episode;
 mod run;
 pub mod scenario;

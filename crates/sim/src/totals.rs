@@ -55,6 +55,16 @@ counters! {
         StaleReads "stale reads",
         ClockSteps "clock steps",
     }
+    "takeovers" {
+        Stalls "stalled leaders",
+        LateSubmits "late submits",
+        LateCancels "late cancels",
+        LateOtherCommands "other late commands",
+        LateGateEntries "late gate entries",
+        LateStagings "late stagings",
+        LateCleanUps "late clean-ups",
+        UnheardCommits "commits that the leader never heard of",
+    }
     "schedulers" {
         ForgottenSubmits "forgotten submits",
         ForgottenLaunches "forgotten launches",

@@ -16,7 +16,7 @@ use onequeue_slurm_syntax::replies::messages;
 use onequeue_spool::{job_directory, native_index};
 
 use super::link::Link;
-use super::replies;
+use super::{Operation, replies};
 use crate::world::{
     Actor, Batch, ClusterId, Command, NativeKey, Submission, Unanswered, World, Wrapping,
 };
@@ -52,8 +52,19 @@ impl Scheduler {
         cluster: ClusterId,
         work: impl FnOnce(&mut World) -> T + Send + 'static,
     ) -> Result<T, Unanswered> {
+        self.send(None, cluster, work).await
+    }
+
+    async fn send<T: Send + 'static>(
+        &self,
+        operation: Option<Operation>,
+        cluster: ClusterId,
+        work: impl FnOnce(&mut World) -> T + Send + 'static,
+    ) -> Result<T, Unanswered> {
         let host = self.host;
-        self.link.call(move |world, reply| world.ask_controller(host, cluster, work, reply)).await
+        self.link
+            .call(operation, move |world, reply| world.ask_controller(host, cluster, work, reply))
+            .await
     }
 
     async fn listing(&self, is_own_only: bool) -> Result<Listing, AdapterError> {
@@ -123,7 +134,10 @@ impl Adapter for Scheduler {
         // sbatch -M makes one of the named members the origin.
         let origin = viable.first().copied().unwrap_or(self.cluster);
         let batch = Batch { jobs, is_held: submit.job.hold, is_parked: submit.is_parked(), viable };
-        match self.ask(origin, move |world| world.submit(origin, batch)).await {
+        match self
+            .send(Some(Operation::Submit), origin, move |world| world.submit(origin, batch))
+            .await
+        {
             Ok(Ok(id)) => messages::submitted(Some(0), &format!("Submitted batch job {id}"), ""),
             Ok(Err(stderr)) => messages::submitted(Some(1), "", stderr),
             Err(error @ Unanswered::NotConnected) => Submitted::Postponed(error.to_string()),
@@ -145,6 +159,10 @@ impl Adapter for Scheduler {
             CommandKind::Unpark(_) => Command::Unpark,
             CommandKind::KeepTo(members) => Command::KeepTo(self.members(members)),
         };
+        let operation = match command {
+            Command::Cancel | Command::CancelIfWaiting => Operation::Cancel,
+            _ => Operation::OtherCommand,
+        };
         let cluster = self.cluster;
         let native_ids = native_ids.to_vec();
         let control = move |world: &mut World| {
@@ -155,7 +173,7 @@ impl Adapter for Scheduler {
             };
             native_ids.into_iter().filter_map(refusal).collect()
         };
-        Ok(self.ask(cluster, control).await?)
+        Ok(self.send(Some(operation), cluster, control).await?)
     }
 
     async fn nodes(&self, _: bool) -> Result<ClusterLayout, AdapterError> {
@@ -196,7 +214,7 @@ impl Accounting for Scheduler {
             };
             Ok(attempts.iter().map(record).collect())
         };
-        self.link.call(move |world, reply| world.run_on_host(host, look_up, reply)).await?
+        self.link.call(None, move |world, reply| world.run_on_host(host, look_up, reply)).await?
     }
 }
 

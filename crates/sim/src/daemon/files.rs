@@ -11,6 +11,7 @@ use onequeue_model::lifecycle::{SpoolContents, SpoolView};
 use onequeue_model::{Request, SubmissionId};
 use onequeue_spool::{Chunk, JobFiles, JobFilesFactory, Login};
 
+use super::Operation;
 use super::link::Link;
 use crate::world::{ClusterId, Look, SpoolError, World};
 
@@ -55,8 +56,19 @@ impl Files {
         &self,
         work: impl FnOnce(&mut World) -> T + Send + 'static,
     ) -> io::Result<T> {
+        self.send(None, work).await
+    }
+
+    async fn send<T: Send + 'static>(
+        &self,
+        operation: Option<Operation>,
+        work: impl FnOnce(&mut World) -> T + Send + 'static,
+    ) -> io::Result<T> {
         let host = self.host;
-        let answer = self.link.call(move |world, reply| world.run_on_host(host, work, reply)).await;
+        let answer = self
+            .link
+            .call(operation, move |world, reply| world.run_on_host(host, work, reply))
+            .await;
         answer.map_err(|error| io::Error::new(ErrorKind::NotConnected, error))
     }
 }
@@ -75,11 +87,12 @@ impl JobFiles for Files {
         let stage = move |world: &mut World| -> Result<Vec<Gate>, SpoolError> {
             dirs.iter().map(|dir| world.stage(&text(dir))).collect()
         };
-        self.run(stage).await?.map_err(io_error)
+        self.send(Some(Operation::Staging), stage).await?.map_err(io_error)
     }
 
     async fn append(&self, dir: PathBuf, index: usize, entry: Entry) -> io::Result<bool> {
-        self.run(move |world| world.append(&text(&dir), index, entry)).await?.map_err(io_error)
+        let append = move |world: &mut World| world.append(&text(&dir), index, entry);
+        self.send(Some(Operation::GateEntry), append).await?.map_err(io_error)
     }
 
     async fn close_for_cancel(
@@ -119,14 +132,17 @@ impl JobFiles for Files {
     }
 
     async fn remove_directory(&self, dir: PathBuf) -> io::Result<()> {
-        self.run(move |world| world.remove_directory(&text(&dir))).await
+        self.send(Some(Operation::CleanUp), move |world| world.remove_directory(&text(&dir))).await
     }
 
     async fn clean_up(&self, dirs: Vec<PathBuf>) -> Vec<bool> {
         let count = dirs.len();
         let remove =
             move |world: &mut World| dirs.iter().for_each(|dir| world.remove_directory(&text(dir)));
-        self.run(remove).await.map(|()| vec![true; count]).unwrap_or_default()
+        self.send(Some(Operation::CleanUp), remove)
+            .await
+            .map(|()| vec![true; count])
+            .unwrap_or_default()
     }
 
     async fn remove_files(&self, _: Vec<PathBuf>) -> io::Result<()> {

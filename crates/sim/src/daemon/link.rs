@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
+use super::{Leader, Operation};
 use crate::time::{Millis, timestamp};
 use crate::world::{ClusterId, ScriptId, Unanswered, World};
 
@@ -29,6 +30,7 @@ pub struct Link {
     pub clock_offset: Arc<AtomicI64>,
     /// Woken when the daemon has added to the world's agenda.
     pub has_sent: Notify,
+    pub leader: Mutex<Leader>,
     /// The same moment by the world's time and by the runtime's.
     pub born: (Millis, Instant),
 }
@@ -46,14 +48,30 @@ impl Link {
         self.world.lock().clusters.iter().position(|cluster| cluster.setup.name == name)
     }
 
-    /// Starts something in the world, which is finished even if the daemon dies first.
+    /// Starts something in the world, which is finished even if the daemon dies first. `operation`
+    /// is `None` if that changes nothing.
     pub async fn call<T: Send + 'static>(
         &self,
+        operation: Option<Operation>,
         start: impl FnOnce(&mut World, Reply<T>) + Send + 'static,
     ) -> Result<T, Unanswered> {
         let (reply, replied) = oneshot::channel();
         let reply: Reply<T> = Box::new(move |answer| drop(reply.send(answer)));
-        self.world.lock().at(self.now(), move |world| start(world, reply));
+        let start = move |world: &mut World| start(world, reply);
+        match operation
+            .and_then(|operation| Some((operation, self.leader.lock().begin(operation)?)))
+        {
+            None => self.world.lock().at(self.now(), start),
+            Some((operation, delay)) => {
+                let mut world = self.world.lock();
+                world.last_landing_at = world.last_landing_at.max(self.now() + delay);
+                world.at(self.now() + delay, move |world| {
+                    world.count(operation.counter());
+                    world.announce(format!("an old leader's {operation:?} lands {delay} ms late"));
+                    start(world);
+                });
+            }
+        }
         self.has_sent.notify_one();
         replied.await.unwrap_or(Err(Unanswered::Cut))
     }

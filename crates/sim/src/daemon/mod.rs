@@ -4,6 +4,7 @@ mod adapter;
 mod files;
 mod link;
 mod replies;
+mod stall;
 
 use std::fs;
 use std::path::Path;
@@ -21,6 +22,7 @@ use onequeue_exec::Runners;
 use onequeue_ledger::{Ledger, LedgerError, Writer, backup};
 use onequeue_model::{Owner, Problem, SubmissionId};
 use parking_lot::Mutex;
+pub use stall::{Leader, Operation, Stall};
 use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 

@@ -13,7 +13,7 @@ use super::settling::Settling;
 use super::users::Answer;
 use super::{Backup, Episode, daemon_failed};
 use crate::check::Violation;
-use crate::daemon::{self, Client, Link, VirtualClocks};
+use crate::daemon::{self, Client, Leader, Link, Operation, VirtualClocks};
 use crate::scenario::Action;
 use crate::time::{MINUTE, Millis, SECOND};
 use crate::totals::Counter;
@@ -34,6 +34,7 @@ pub(super) struct Life {
     pub calls: JoinSet<Answer>,
     pub watch: LedgerWatch,
     pub settling: Settling,
+    link: Arc<Link>,
     doom: Option<Doom>,
     /// When the ledger does the work that waits for it.
     turn_at: Option<Millis>,
@@ -52,6 +53,7 @@ impl Episode {
                 user: daemon::user(),
                 clock_offset: Arc::clone(&self.host.clock_offset),
                 has_sent: Notify::new(),
+                leader: Default::default(),
                 born: (self.now(), Instant::now()),
             });
             let _clocks = onequeue_clock::use_on_this_thread(VirtualClocks::new(Arc::clone(&link)));
@@ -89,6 +91,7 @@ impl Episode {
             client: None,
             calls,
             settling: Settling::default(),
+            link: Arc::clone(link),
             doom: None,
             turn_at: None,
             is_disk_full: false,
@@ -122,6 +125,14 @@ impl Episode {
             let has_committed =
                 life.turn_at.take_if(|time| *time <= now).is_some() && self.turn(life)?;
             // The daemon's tasks have not run since that turn, so none has heard of its commit.
+            if has_committed && link.leader.lock().begin(Operation::Commit).is_some() {
+                self.count(Operation::Commit.counter());
+            }
+            if let Leader::Stalled(stall) = *link.leader.lock() {
+                self.count(Counter::Stalls);
+                self.announce(format!("the leader stalls in a {:?}", stall.during));
+                return Ok(Some(stall.takeover));
+            }
             if let Some(doom) = &mut life.doom {
                 doom.steps_left = doom.steps_left.saturating_sub(1);
                 if doom.steps_left == 0 {
@@ -183,6 +194,13 @@ impl Episode {
             }
             (Action::Kill { after_steps, downtime }, Some(life)) => {
                 life.doom.get_or_insert(Doom { steps_left: after_steps, downtime });
+            }
+            (Action::Stall(stall), Some(life)) => {
+                if let leader @ (Leader::Healthy | Leader::AboutToStall(_)) =
+                    &mut *life.link.leader.lock()
+                {
+                    *leader = Leader::AboutToStall(stall);
+                }
             }
             (Action::BackUp { as_plain_copy }, Some(life)) => self.back_up(as_plain_copy, life),
             (Action::Restore, life) if self.host.backup.is_some() => {

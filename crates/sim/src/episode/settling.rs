@@ -35,6 +35,7 @@ impl Episode {
         }
         life.settling.next_look_at = now + LOOK_EVERY;
         if !self.agenda.is_empty()
+            || now <= self.world.lock().last_landing_at
             || self.world.lock().outages.iter().any(|outage| now < outage.until)
         {
             return Ok(false);

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::{Action, FAULTS_END, Scenario, chance, pick, rate};
+use crate::daemon::{Operation, Stall};
 use crate::time::{MINUTE, Millis, SECOND};
 use crate::world::{Fault, Flakiness, Kind};
 
@@ -102,5 +103,10 @@ fn add_to_daemon(scenario: &mut Scenario, rng: &mut Rng) {
     for at in times(rng, 0.1, 1) {
         actions.push((at / 2, Action::BackUp { as_plain_copy: rng.bool() }));
         actions.push((at / 2 + length(rng), Action::Restore));
+    }
+    for at in times(rng, 0.3, 4) {
+        let during = pick(rng, &Operation::ALL);
+        let takeover = rng.i64(7 * SECOND..15 * SECOND);
+        actions.push((at, Action::Stall(Stall { during, takeover, lateness: length(rng) })));
     }
 }

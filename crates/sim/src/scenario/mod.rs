@@ -10,6 +10,7 @@ mod workload;
 use fastrand::Rng;
 pub use site::Site;
 
+use crate::daemon::Stall;
 use crate::time::{Millis, SECOND};
 use crate::world::{ClusterId, Command, Fault, Flakiness, Script, ScriptId};
 
@@ -88,6 +89,8 @@ pub enum Action {
         after_steps: u32,
         downtime: Millis,
     },
+    /// The daemon is frozen or cut off, and another takes over.
+    Stall(Stall),
     FillLedgerDisk {
         length: Millis,
         has_no_room_at_all: bool,

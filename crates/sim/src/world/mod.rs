@@ -53,6 +53,8 @@ pub struct World {
     pub outages: Vec<Outage>,
     /// When the daemon's clock was last stepped ahead by more than a minute.
     pub clock_jumped_at: Option<Millis>,
+    /// When the last operation of a stalled leader lands.
+    pub last_landing_at: Millis,
     pub trace: Trace,
     pub totals: Totals,
     rng: Rng,
@@ -81,6 +83,7 @@ impl World {
             crashes: Vec::new(),
             outages: Vec::new(),
             clock_jumped_at: None,
+            last_landing_at: 0,
             trace: Trace::default(),
             totals: Totals::default(),
             rng: Rng::with_seed(seed),

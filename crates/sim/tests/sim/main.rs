@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod conformance;
+mod election;
 mod outages;
 mod regressions;
 mod requests;
@@ -9,3 +10,4 @@ mod restore;
 mod routing;
 mod seeds;
 mod story;
+mod takeovers;
