@@ -16,6 +16,7 @@ from .driver import Driver
 from .installation import Installation, Layout, Personal, Site
 from .labs import Labs
 from .records import Journal, Mode
+from .standbys import SiteWithStandbys
 from .summary import never_took_effect, summarize
 from .system import CampaignError, run
 
@@ -29,6 +30,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, required=True)
     parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--binary", type=Path, required=True)
+    parser.add_argument("--sqlite", action="store_true")
     parser.add_argument("--without-gate", action="store_true")
     options = parser.parse_args()
     if options.jobs < plan.LEAST_JOBS:
@@ -36,9 +38,12 @@ def main() -> int:
 
     labs = Labs(options.root)
     layout = Layout(options.root)
-    installations = {Mode.PERSONAL: Personal(layout, labs), Mode.SITE: Site(layout, labs)}
+    journal = Journal()
+    site = Site(layout, labs) if options.sqlite else SiteWithStandbys(layout, labs, journal)
+    installations = {Mode.PERSONAL: Personal(layout, labs), Mode.SITE: site}
     gate = not options.without_gate
-    steps = plan.draw(options.seed, options.jobs)
+    kinds = plan.fault_kinds(has_standbys=not options.sqlite)
+    steps = plan.draw(options.seed, options.jobs, kinds)
     with ThreadPoolExecutor() as pool:
         preparations = [pool.submit(labs.control, "start", plan.PAIR), pool.submit(labs.save_teach)]
         labs.widen_cells()
@@ -50,7 +55,7 @@ def main() -> int:
             preparation.result()
     began = time.monotonic()
     try:
-        journal = Driver(labs, layout, installations).run_plan(steps, gate=gate)
+        Driver(labs, layout, installations, journal).run_plan(steps, gate=gate)
         violations = check(journal)
         keep_evidence(options.root, installations, journal, violations)
     finally:
@@ -58,13 +63,13 @@ def main() -> int:
         run(["cp", "-a", layout.disk, options.root / "state"], check=False)
 
     for violation in violations[:MOST_PRINTED]:
-        where = violation.job or "at the end"
+        where = violation.job or "the campaign"
         print(f"VIOLATION, {violation.rule}: {where}: {violation.detail}")
     print(f"seed: {options.seed}\nseconds: {time.monotonic() - began:.0f}")
-    print(summarize(journal, violations))
+    print(summarize(journal, kinds, violations))
     if violations:
         return VIOLATED
-    if missing := never_took_effect(journal):
+    if missing := never_took_effect(journal, kinds):
         raise CampaignError(f"these faults never took effect: {', '.join(missing)}")
     return 0
 

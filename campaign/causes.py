@@ -3,7 +3,7 @@
 from collections.abc import Set
 
 from .plan import CELLS, PAIR, SLURM
-from .records import Canceller, Journal, Kind, Mode, Outage, Preemption, Run, Story
+from .records import ENDING_A_TERM, Canceller, Journal, Kind, Mode, Outage, Preemption, Run, Story
 
 # How long a script may run before or after the step of its scheduler or wrapper that goes with it.
 LAG = 2.0
@@ -14,7 +14,7 @@ UNSAVED = 5.0 + LAG
 CONTROLLER_CRASHES = frozenset({Kind.KILL_CONTROLLER, Kind.TAKE_OVER})
 CRASHES = CONTROLLER_CRASHES | {Kind.KILL_QMASTER}
 OF_ONE_SCHEDULER = CRASHES | {Kind.FREEZE_CONTROLLER, Kind.FREEZE_QMASTER}
-OF_A_DAEMON = frozenset({Kind.KILL_DAEMON, Kind.KILL_SITE_DAEMON})
+OF_A_DAEMON = frozenset({Kind.KILL_DAEMON, Kind.KILL_SITE_DAEMON}) | ENDING_A_TERM
 # These forget a job soon after its end, or do not record why it was stopped.
 WITHOUT_RECORD = frozenset({"dev", PAIR, *CELLS})
 

@@ -19,9 +19,10 @@ from .causes import (
     preemptions_of,
     was_over,
 )
-from .records import UNFINISHED, Canceller, Condition, Journal, Preemption, Report, Run, Story
+from .records import UNFINISHED, Canceller, Condition, Journal, Kind, Preemption, Report, Run, Story
 
 KILLED = 128 + 9
+LONGEST_TAKEOVER = 15.0
 
 
 class Rule(StrEnum):
@@ -32,6 +33,8 @@ class Rule(StrEnum):
     DEPENDENCY_BROKEN = "dependency broken"
     NEEDLESSLY_LOST = "needlessly lost"
     ATTEMPT_LEFT = "attempt left"
+    SLOW_TAKEOVER = "slow takeover"
+    COMMAND_FAILED = "command failed"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Violation:
 
 def check(journal: Journal) -> list[Violation]:
     found = [Violation(Rule.ATTEMPT_LEFT, None, leftover) for leftover in journal.leftovers]
+    found += [Violation(Rule.SLOW_TAKEOVER, None, detail) for detail in slow_takeovers(journal)]
+    found += [Violation(Rule.COMMAND_FAILED, None, detail) for detail in failed_commands(journal)]
     arrays: dict[str, list[Story]] = {}
     for story in journal.stories.values():
         for rule, details in (
@@ -59,6 +64,28 @@ def check(journal: Journal) -> list[Violation]:
     for name, tasks in arrays.items():
         found += check_array(name, journal.arrays.get(name), tasks)
     return found
+
+
+def slow_takeovers(journal: Journal) -> Iterator[str]:
+    for takeover in journal.takeovers:
+        if not takeover.is_served or takeover.seconds() > LONGEST_TAKEOVER:
+            what = "a new leader first answered" if takeover.is_served else "nobody had answered"
+            yield f"{what} {takeover.seconds():.1f} s after the fault '{takeover.kind}'"
+
+
+def failed_commands(journal: Journal) -> Iterator[str]:
+    """A command on a standby's host must ride out a takeover."""
+    for command in journal.commands:
+        met = {
+            outage.kind
+            for outage in journal.outages
+            if outage.began <= command.ended and command.began <= outage.ended
+        }
+        if command.error is None or met & {Kind.KILL_SITE_DAEMON, Kind.FILL_DISK}:
+            continue
+        for takeover in filter(command.had_to_ride_out, journal.takeovers):
+            where = f"on {command.host} during the fault '{takeover.kind}'"
+            yield f"'{' '.join(command.arguments)}' failed {where}: {command.error}"
 
 
 def check_array(name: str, row: Report | None, tasks: list[Story]) -> Iterator[Violation]:

@@ -8,14 +8,16 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from .installation import INODES, Installation
 from .labs import Labs
 from .plan import CELLS, FEDERATION, SLURM, Fault
 from .records import Journal, Kind, Mode, Outage
-from .system import CampaignError, children, run, until
+from .standbys import SiteWithStandbys
+from .system import CampaignError, children, run, send, until
+from .takeovers import deposed
 
 # More than the jobs can take between a look at the disk and its remount.
 SPARE_INODES = 1000
@@ -59,6 +61,19 @@ class Faults:
                 return self._ssh_cut()
             case Kind.FILL_DISK:
                 return self._disk_full(inodes=fault.target == "inodes")
+            case _:
+                return deposed(self._standbys(), fault.kind)
+
+    def hand_over(self) -> None:
+        """Has the next of the site's hosts lead, between two faults."""
+        with self.locks[Mode.SITE]:
+            self._standbys().hand_over()
+
+    def _standbys(self) -> SiteWithStandbys:
+        site = self.installations[Mode.SITE]
+        if not isinstance(site, SiteWithStandbys):
+            raise CampaignError("the site has no standby daemons")
+        return site
 
     @contextmanager
     def _daemon_killed(self, installation: Installation) -> Iterator[None]:
@@ -66,7 +81,7 @@ class Faults:
             raise CampaignError("there is no daemon to kill")
         installation.may_call.clear()
         try:
-            kill(installation.daemons())
+            send(signal.SIGKILL, installation.daemons())
             yield
             installation.start()
         finally:
@@ -99,7 +114,7 @@ class Faults:
         monitors = children(listener)
         connections = [pid for monitor in monitors for pid in children(monitor)]
         with self._stopped("sshd"):
-            kill(monitors + connections)
+            send(signal.SIGKILL, monitors + connections)
             yield
 
     @contextmanager
@@ -127,9 +142,3 @@ class Faults:
 
     def _limit_inodes(self, count: int) -> None:
         run(["mount", "-o", f"remount,nr_inodes={count}", self.disk])
-
-
-def kill(pids: list[int]) -> None:
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)

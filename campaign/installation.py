@@ -2,17 +2,22 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from .labs import SGE_BIN, Labs
 from .plan import CELLS, CLUSTERS, SLURM, USERS
 from .records import Mode
-from .system import PATH, CampaignError, children, processes, run, until
+from .system import PATH, CampaignError, children, processes, run, send, until
 
 SERVICE_USER = "labservice"
+# The argument of the process that looks after a job of a `local` queue.
+SUPERVISE = "__supervise"
 INODES = 100_000
 # Short, so that faults of a few seconds outlast them.
 SETTINGS: dict[str, object] = {
@@ -91,14 +96,19 @@ class Installation(ABC):
         return self._call(arguments, user or self.admin)
 
     def _call(self, arguments: tuple[str, ...], user: str) -> subprocess.CompletedProcess[str]:
+        return self.call_at(self.home, (), arguments, user)
+
+    def call_at(
+        self, home: Path, enter: Sequence[str], arguments: tuple[str, ...], user: str
+    ) -> subprocess.CompletedProcess[str]:
         env = {
             "PATH": f"{self.bin}:/usr/bin:/bin",
             "HOME": str(self.layout.work),
             "USER": user,
-            "ONEQUEUE_HOME": str(self.home),
+            "ONEQUEUE_HOME": str(home),
         }
         become = ["setpriv", "--reuid", user, "--regid", user, "--init-groups"]
-        command = [*become, "env", "-C", str(self.layout.work), "onequeue", *arguments]
+        command = [*enter, *become, "env", "-C", str(self.layout.work), "onequeue", *arguments]
         return run(command, env, check=False)
 
     def _configure(self, settings: dict[str, object], *, gate: bool) -> None:
@@ -154,21 +164,20 @@ class Personal(Installation):
         return [pid for pid, line in processes() if line.startswith(f"{self.bin}/onequeue serve")]
 
 
-class Site(Installation):
-    def __init__(self, layout: Layout, labs: Labs) -> None:
-        super().__init__(Mode.SITE, layout, labs, "root", layout.disk / "spools/%u")
+class SiteDaemon:
+    """The site's daemon on one host. `enter` has the words that run a command there."""
+
+    def __init__(self, site: Installation, home: Path, enter: Sequence[str] = ()) -> None:
+        self.site = site
+        self.home = home
+        self.enter = enter
+        self.log = site.layout.root / f"{home.name}.log"
         self.launcher: subprocess.Popen[bytes] | None = None
 
-    def create(self, *, gate: bool) -> None:
-        self._configure({**SETTINGS, "service_user": SERVICE_USER}, gate=gate)
-        for user in USERS[Mode.SITE]:
-            run(["install", "-d", "-o", user, "-g", user, self.spool.with_name(user)])
+    def call(self, arguments: tuple[str, ...], user: str) -> subprocess.CompletedProcess[str]:
+        return self.site.call_at(self.home, self.enter, arguments, user)
 
-    def start(self) -> None:
-        if not until(self._serves, 60):
-            raise CampaignError(f"the site's daemon does not start; see {self._log()}")
-
-    def daemons(self) -> list[int]:
+    def pids(self) -> list[int]:
         """The daemon and its launcher. Agents run on, so a submit can land after the crash."""
         if self.launcher is None or self.launcher.poll() is not None:
             return []
@@ -176,19 +185,66 @@ class Site(Installation):
         serving = [pid for pid, line in processes() if pid in own and " serve" in line]
         return [*serving, self.launcher.pid]
 
-    def _serves(self) -> bool:
+    def launch(self) -> None:
         """Starts the daemon again if it has exited, as systemd would."""
         if self.launcher is None or self.launcher.poll() is not None:
-            with self._log().open("ab") as log:
+            with self.log.open("ab") as log:
                 self.launcher = subprocess.Popen(
-                    [self.bin / "onequeue", "serve"],
+                    [*self.enter, self.site.bin / "onequeue", "serve"],
                     env={"PATH": PATH, "ONEQUEUE_HOME": str(self.home)},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
                 )
-        return self._call(("jobs", "--name", "none"), self.admin).returncode == 0
 
-    def _log(self) -> Path:
-        return self.layout.root / "site.log"
+    def serves(self) -> bool:
+        self.launch()
+        return self.call(("jobs", "--name", "none"), self.site.admin).returncode == 0
+
+    def stop(self) -> None:
+        self.call(("stop",), self.site.admin)
+        if not until(lambda: not self.pids(), 60):
+            raise CampaignError(f"the site's daemon does not stop; see {self.log}")
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Also freezes the daemon's agents and their commands, which then land late.
+
+        The jobs of its `local` queue run on, since the checker judges them by their timing.
+        """
+        stopped: list[int] = []
+        generation = self.pids()
+        while generation:
+            send(signal.SIGSTOP, generation)
+            stopped += generation
+            found = {child for pid in generation for child in children(pid)} - set(stopped)
+            generation = [
+                pid for pid, line in processes() if pid in found and SUPERVISE not in line
+            ]
+        yield
+        send(signal.SIGCONT, stopped)
+
+
+class Site(Installation):
+    def __init__(self, layout: Layout, labs: Labs) -> None:
+        super().__init__(Mode.SITE, layout, labs, "root", layout.disk / "spools/%u")
+        self.settings = {**SETTINGS, "service_user": SERVICE_USER}
+        # By the names of their hosts.
+        self.site_daemons = {"localhost": SiteDaemon(self, self.home)}
+
+    def create(self, *, gate: bool) -> None:
+        self._configure(self.settings, gate=gate)
+        for user in USERS[Mode.SITE]:
+            run(["install", "-d", "-o", user, "-g", user, self.spool.with_name(user)])
+
+    def start(self) -> None:
+        # A standby answers only when there is a leader, so all daemons start before any is asked.
+        for daemon in self.site_daemons.values():
+            daemon.launch()
+        for daemon in self.site_daemons.values():
+            if not until(daemon.serves, 60):
+                raise CampaignError(f"the site's daemon does not start; see {daemon.log}")
+
+    def daemons(self) -> list[int]:
+        return [pid for daemon in self.site_daemons.values() for pid in daemon.pids()]

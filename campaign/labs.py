@@ -77,6 +77,12 @@ class Labs:
         for cell in CELLS:
             self.sge(cell, "qconf", "-mattr", "queue", "slots", "16", "all.q")
 
+    def admit_host(self, name: str) -> None:
+        """Onequeue reads a cell's settings with qconf, which answers only on an admin host."""
+        for cell in CELLS:
+            self.sge(cell, "qconf", "-as", name)
+            self.sge(cell, "qconf", "-ah", name)
+
     def save_teach(self) -> None:
         """Restarts teach's controller, so that it saves its accounts.
 

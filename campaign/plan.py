@@ -6,7 +6,7 @@ from enum import Enum, auto
 from random import Random
 from typing import TypeVar
 
-from .records import Canceller, Condition, Kind, Mode, Story, story_name
+from .records import ENDING_A_TERM, Canceller, Condition, Kind, Mode, Story, story_name
 
 T = TypeVar("T")
 
@@ -181,10 +181,14 @@ def deal(random: Random, deck: Sequence[T]) -> Iterator[T]:
         yield from random.sample(deck, len(deck))
 
 
-def draw(seed: int, count: int) -> list[Job | Fault]:
+def fault_kinds(*, has_standbys: bool) -> list[Kind]:
+    return [kind for kind in Kind if has_standbys or kind not in ENDING_A_TERM]
+
+
+def draw(seed: int, count: int, faults: Sequence[Kind]) -> list[Job | Fault]:
     random = Random(seed)
-    kinds = deal(random, list(Kind))
-    spacing = min(MOST_JOBS_PER_FAULT, count // (len(Kind) + 1))
+    kinds = deal(random, faults)
+    spacing = min(MOST_JOBS_PER_FAULT, count // (len(faults) + 1))
     steps: list[Job | Fault] = []
     drawn = 0
     for job in draw_jobs(random, count):
@@ -295,3 +299,9 @@ def draw_fault(random: Random, kind: Kind) -> Fault:
             return Fault(kind, "sshd", random.uniform(0, 8))
         case Kind.FILL_DISK:
             return Fault(kind, random.choice(["blocks", "inodes"]), random.uniform(1, 3))
+        case Kind.KILL_LEADER | Kind.FREEZE_LEADER | Kind.CUT_OFF_LEADER:
+            # These seconds count from the takeover.
+            return Fault(kind, Mode.SITE, random.uniform(0, 8))
+        case Kind.CRASH_DATABASE | Kind.FAIL_OVER_DATABASE:
+            # These seconds are part of the takeover's time.
+            return Fault(kind, Mode.SITE, random.uniform(0, 3))

@@ -15,6 +15,17 @@ class Kind(StrEnum):
     STOP_ACCOUNTING = "stop accounting"
     CUT_SSH = "cut SSH"
     FILL_DISK = "fill the disk"
+    KILL_LEADER = "kill the leader"
+    FREEZE_LEADER = "freeze the leader"
+    CUT_OFF_LEADER = "cut off the leader"
+    CRASH_DATABASE = "crash PostgreSQL"
+    FAIL_OVER_DATABASE = "fail over PostgreSQL"
+
+
+OF_THE_LEADER = frozenset({Kind.KILL_LEADER, Kind.FREEZE_LEADER, Kind.CUT_OFF_LEADER})
+OF_THE_DATABASE = frozenset({Kind.CRASH_DATABASE, Kind.FAIL_OVER_DATABASE})
+# These need a site with standby daemons.
+ENDING_A_TERM = OF_THE_LEADER | OF_THE_DATABASE
 
 
 class Mode(StrEnum):
@@ -49,6 +60,36 @@ class Outage:
     target: str
     began: float
     ended: float
+
+
+@dataclass(frozen=True)
+class Takeover:
+    """From a fault until the leader of a later term answered, or the campaign gave up."""
+
+    kind: Kind
+    old_leader: str
+    began: float
+    ended: float
+    is_served: bool = True
+
+    def seconds(self) -> float:
+        return self.ended - self.began
+
+
+@dataclass(frozen=True)
+class Command:
+    """A user's command on one of the site's hosts."""
+
+    host: str
+    began: float
+    ended: float
+    arguments: tuple[str, ...]
+    # None if it was answered.
+    error: str | None
+
+    def had_to_ride_out(self, takeover: Takeover) -> bool:
+        is_during = takeover.began <= self.ended and self.began <= takeover.ended
+        return is_during and self.host != takeover.old_leader
 
 
 @dataclass(frozen=True)
@@ -87,6 +128,7 @@ class Report:
     array_id: int | None = None
     native_id: str | None = None
     reason: str | None = None
+    stale: bool = False
 
     def submitted_as(self) -> int:
         """The id that its submit printed."""
@@ -146,6 +188,8 @@ class Journal:
     arrays: dict[str, Report] = field(default_factory=dict)
     # The native ids of jobs that Slurm cancelled by itself, since their origin had forgotten them.
     orphans: list[str] = field(default_factory=list)
+    takeovers: list[Takeover] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
 
     def parents_of(self, story: Story) -> list[Story]:
         return [self.stories[name] for name in story.parents]

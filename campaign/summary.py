@@ -1,16 +1,16 @@
 """The figures of a campaign. No I/O."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from .checker import Rule, Violation
 from .plan import FEDERATION, ORIGIN
 from .records import Canceller, Journal, Kind, Mode, Story
 
 
-def fault_counts(journal: Journal) -> dict[str, int]:
+def fault_counts(journal: Journal, kinds: Sequence[Kind]) -> dict[str, int]:
     """Counts the faults, and the moves and preemptions that took effect."""
-    counts = {kind.value: sum(outage.kind is kind for outage in journal.outages) for kind in Kind}
+    counts = {kind.value: sum(outage.kind is kind for outage in journal.outages) for kind in kinds}
     counts["move"] = sum(story.moved for story in journal.stories.values())
     counts["preempt"] = len(journal.preemptions)
     return counts
@@ -26,15 +26,25 @@ def cancel_counts(journal: Journal) -> dict[str, int]:
     return {canceller.value: stopped[canceller] for canceller in Canceller}
 
 
-def never_took_effect(journal: Journal) -> list[str]:
+def takeover_times(journal: Journal) -> dict[str, str]:
+    times: dict[str, list[float]] = {}
+    for takeover in journal.takeovers:
+        times.setdefault(takeover.kind, []).append(takeover.seconds())
+    return {
+        f"seconds to a new leader, {kind}": ", ".join(f"{time:.1f}" for time in sorted(times[kind]))
+        for kind in sorted(times)
+    }
+
+
+def never_took_effect(journal: Journal, kinds: Sequence[Kind]) -> list[str]:
     """A fault can make one cancel miss its job, so the forms of scancel count together."""
-    counts = Counter(fault_counts(journal))
+    counts = Counter(fault_counts(journal, kinds))
     for command, count in cancel_counts(journal).items():
         counts[command.split()[0]] += count
     return [name for name, count in counts.items() if not count]
 
 
-def summarize(journal: Journal, violations: list[Violation]) -> str:
+def summarize(journal: Journal, kinds: Sequence[Kind], violations: list[Violation]) -> str:
     stories = journal.stories.values()
     children = [story for story in stories if story.condition]
     lost = [story for story in stories if story.has_state("lost")]
@@ -46,11 +56,18 @@ def summarize(journal: Journal, violations: list[Violation]) -> str:
         if story.mode is Mode.SITE and run.cluster in FEDERATION
     ]
     on_siblings = len(routed) - routed.count(ORIGIN)
+    ridden_out = Counter(
+        command.arguments[0]
+        for command in journal.commands
+        if command.error is None and any(map(command.had_to_ride_out, journal.takeovers))
+    )
     lines = {
         "jobs": f"{len(stories)} ({listing(Counter(story.mode for story in stories))})",
         "tasks of arrays": str(sum(story.array is not None for story in stories)),
         "children": f"{len(children)} ({listing(Counter(map(outcome_of_child, children)))})",
-        "faults": listing(fault_counts(journal)),
+        "faults": listing(fault_counts(journal, kinds)),
+        **takeover_times(journal),
+        "commands that rode out a takeover": listing(ridden_out) or "0",
         "cancels": listing(cancel_counts(journal)),
         "starts": listing(Counter(run.cluster for story in stories for run in story.runs)),
         "starts routed by Slurm": f"{len(routed)} ({on_siblings} on a sibling)",

@@ -1,8 +1,11 @@
 """Commands, processes and waiting."""
 
+import os
+import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
@@ -13,12 +16,16 @@ class CampaignError(Exception):
 
 
 def run(
-    command: Sequence[str | Path], env: Mapping[str, str] | None = None, *, check: bool = True
+    command: Sequence[str | Path],
+    env: Mapping[str, str] | None = None,
+    *,
+    check: bool = True,
+    stdin: str = "",
 ) -> subprocess.CompletedProcess[str]:
     done = subprocess.run(
         command,
         env={"PATH": PATH, **(env or {})},
-        stdin=subprocess.DEVNULL,
+        input=stdin,
         capture_output=True,
         text=True,
         timeout=300,
@@ -46,6 +53,12 @@ def processes() -> Iterator[tuple[int, str]]:
         except OSError:
             continue
         yield int(entry.name), line.replace("\0", " ").strip()
+
+
+def send(number: signal.Signals, pids: Iterable[int]) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def children(pid: int) -> list[int]:

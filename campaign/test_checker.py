@@ -3,11 +3,14 @@
 import unittest
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 from . import plan
 from .checker import Rule, check
 from .records import (
+    ENDING_A_TERM,
     Canceller,
+    Command,
     Condition,
     Journal,
     Kind,
@@ -17,6 +20,7 @@ from .records import (
     Report,
     Run,
     Story,
+    Takeover,
     parse_runs,
 )
 
@@ -350,16 +354,47 @@ class Arrays(unittest.TestCase):
 class Plan(unittest.TestCase):
     def test_shortest_run_has_every_kind_of_job_and_fault(self) -> None:
         self.assertLessEqual(plan.LEAST_JOBS, 100)
-        for seed in range(50):
+        self.assertEqual(plan.fault_kinds(has_standbys=True), list(Kind))
+        self.assertNotIn(Kind.KILL_LEADER, plan.fault_kinds(has_standbys=False))
+        for seed, has_standbys in product(range(50), (True, False)):
+            kinds = plan.fault_kinds(has_standbys=has_standbys)
             for count in (plan.LEAST_JOBS, 100):
-                steps = plan.draw(seed, count)
+                steps = plan.draw(seed, count, kinds)
                 jobs = [step for step in steps if isinstance(step, plan.Job)]
                 self.assertEqual(sum(len(job.names()) for job in jobs), count)
                 self.assertEqual({job.scenario for job in jobs}, set(plan.Scenario))
                 self.assertEqual({job.mode for job in jobs}, set(Mode))
                 self.assertEqual(
-                    {step.kind for step in steps if isinstance(step, plan.Fault)}, set(Kind)
+                    {step.kind for step in steps if isinstance(step, plan.Fault)}, set(kinds)
                 )
+
+
+class Takeovers(unittest.TestCase):
+    QUICK = Takeover(Kind.KILL_LEADER, "login1", 100, 115)
+    FAILED = Command("login2", 99, 101, ("jobs",), "error")
+
+    def rules(self, command: Command, *outages: Outage) -> list[Rule]:
+        journal = Journal(outages=[*outages], takeovers=[self.QUICK], commands=[command])
+        return [violation.rule for violation in check(journal)]
+
+    def test_new_leader_must_answer_within_15_seconds(self) -> None:
+        self.assertEqual(check(Journal(takeovers=[self.QUICK])), [])
+        for slow in (replace(self.QUICK, ended=115.1), replace(self.QUICK, is_served=False)):
+            found = check(Journal(takeovers=[slow]))
+            self.assertEqual([violation.rule for violation in found], [Rule.SLOW_TAKEOVER])
+
+    def test_command_on_a_standby_must_ride_it_out(self) -> None:
+        self.assertEqual(self.rules(self.FAILED), [Rule.COMMAND_FAILED])
+        self.assertEqual(self.rules(self.FAILED, FULL_DISK), [Rule.COMMAND_FAILED])
+        self.assertEqual(self.rules(self.FAILED, replace(FULL_DISK, ended=100)), [])
+        self.assertEqual(self.rules(replace(self.FAILED, error=None)), [])
+        self.assertEqual(self.rules(replace(self.FAILED, host="login1")), [])
+        self.assertEqual(self.rules(replace(self.FAILED, ended=99.5)), [])
+
+    def test_takeover_excuses_no_lost_job(self) -> None:
+        for kind in ENDING_A_TERM:
+            outage = Outage(kind, Mode.SITE, 1, 20)
+            self.assertEqual(broken(story("lost", None), outages=[outage]), {Rule.NEEDLESSLY_LOST})
 
 
 class AttemptLeft(unittest.TestCase):

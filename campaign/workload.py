@@ -133,7 +133,7 @@ class Workload:
             # An attempt that Onequeue has adopted by mistake is judged by its script and its queue.
             if row["adopted"]:
                 continue
-            keys = ("id", "state", "exit_code", "array_id", "native_id", "reason")
+            keys = ("id", "state", "exit_code", "array_id", "native_id", "reason", "stale")
             report = Report(now, *(row[key] for key in keys))
             if row["tasks"] is None:
                 listed.setdefault(story_name(row["name"], row["array_index"]), []).append(report)
@@ -156,7 +156,7 @@ class Workload:
             if row.state == "held" and story.name not in self.kept_waiting
         ]
         if held:
-            self.installations[mode].call("release", *held)
+            self.installations[mode].call("release", "--json", *held)
 
     def cancel_stranded(self) -> None:
         """A job that needs the outcome of a lost parent waits for as long as it is left to."""
@@ -175,6 +175,10 @@ class Workload:
         # One task that is known to have failed decides for its array.
         states = {row.state for parent in parents for row in parent.listed} - {"completed"}
         return states == {"lost"} and story.listed[0].at > settled
+
+    def has_stale_local_job(self) -> bool:
+        stories = (story for story in self._stories(Mode.SITE) if "local" in story.schedulers)
+        return any(row.stale for story in stories if not story.has_ended() for row in story.listed)
 
     def unfinished(self) -> int:
         return sum(not story.has_ended() for story in list(self.journal.stories.values()))
