@@ -104,7 +104,9 @@ fn add_to_daemon(scenario: &mut Scenario, rng: &mut Rng) {
         actions.push((at / 2, Action::BackUp { as_plain_copy: rng.bool() }));
         actions.push((at / 2 + length(rng), Action::Restore));
     }
-    for at in times(rng, 0.3, 4) {
+    // With a generator of their own, stalls change no episode that has none.
+    let rng = &mut Rng::with_seed(!rng.get_seed());
+    for at in times(rng, 0.3, 6) {
         let during = pick(rng, &Operation::ALL);
         let takeover = rng.i64(7 * SECOND..15 * SECOND);
         actions.push((at, Action::Stall(Stall { during, takeover, lateness: length(rng) })));

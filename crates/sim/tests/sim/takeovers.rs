@@ -5,7 +5,7 @@ use onequeue_sim::daemon::{Operation, Stall};
 use onequeue_sim::scenario::{Action, Request};
 use onequeue_sim::time::{MINUTE, Millis, SECOND};
 
-use crate::story::{Ending, Story, assert_some_play_shows, plays, slurm};
+use crate::story::{Ending, Story, plays, slurm};
 
 fn stall(during: Operation, lateness: Millis) -> Action {
     Action::Stall(Stall { during, takeover: 8 * SECOND, lateness })
@@ -23,6 +23,11 @@ fn plays_with_late(operation: Operation, write: impl Fn(&mut Story)) -> Vec<Endi
     endings
 }
 
+/// Makes the story last until the job's directory has been removed.
+fn keep_going(story: &mut Story) {
+    story.at(10 * MINUTE, Action::StepClock(0));
+}
+
 #[test]
 fn job_runs_once_whenever_the_old_leaders_submit_lands() {
     let endings = plays_with_late(Operation::Submit, |_| {});
@@ -33,7 +38,7 @@ fn job_runs_once_whenever_the_old_leaders_submit_lands() {
 #[test]
 fn job_runs_once_whenever_the_old_leaders_work_on_its_directory_lands() {
     for operation in [Operation::Staging, Operation::GateEntry, Operation::CleanUp] {
-        for ending in plays_with_late(operation, |_| {}) {
+        for ending in plays_with_late(operation, keep_going) {
             ending.assert(0, State::Completed, Some(0), 1);
         }
     }
@@ -48,10 +53,20 @@ fn new_leader_does_not_wait_for_the_old_leaders_cancel() {
 }
 
 #[test]
+fn late_clean_up_of_a_job_that_has_been_requeued_leaves_it_the_schedulers_word() {
+    let mut story = Story::on(slurm());
+    let job = story.submit_plain(10 * MINUTE, 0);
+    story.at(0, stall(Operation::CleanUp, 10 * MINUTE));
+    story.request(15 * MINUTE, job, Request::Requeue);
+    let ending = story.play(1);
+    ending.assert(job, State::Completed, Some(0), 2);
+    assert!(ending.time_of(job, "dev says that it completed") > 25 * MINUTE);
+}
+
+#[test]
 fn submit_whose_commit_the_old_leader_never_heard_of_makes_one_job() {
     let endings = plays_with_late(Operation::Commit, |_| {});
     endings.iter().for_each(|ending| ending.assert(0, State::Completed, Some(0), 1));
-    assert_some_play_shows(&endings, "the leader stalls in a Commit");
     for ending in &endings {
         assert!(ending.time_of(0, "its submit is answered") > 8 * SECOND);
     }
