@@ -16,7 +16,7 @@ from .labs import Labs
 from .plan import CELLS, FEDERATION, SLURM, Fault
 from .records import Journal, Kind, Mode, Outage
 from .standbys import SiteWithStandbys
-from .system import CampaignError, children, run, send, until
+from .system import CampaignError, children, processes, run, send, until
 from .takeovers import deposed
 
 # More than the jobs can take between a look at the disk and its remount.
@@ -110,7 +110,8 @@ class Faults:
     def _ssh_cut(self) -> Iterator[None]:
         """The commands of a connection run on, as they do when a network fails."""
         listener = self.labs.pid("sshd")
-        until(lambda: children(listener), 30)
+        # After a connection that is cut before its login, Onequeue waits for up to 150 s.
+        until(lambda: any(line.endswith("@notty") for _, line in processes()), 30)
         monitors = children(listener)
         connections = [pid for monitor in monitors for pid in children(monitor)]
         with self._stopped("sshd"):

@@ -85,8 +85,8 @@ class SiteWithStandbys(Site):
         host = random.choice(self.entries)
         began = time.time()
         done = self.site_daemons[host].call(arguments, user)
-        # A control request that is refused for a job has been answered all the same.
-        is_answered = done.returncode == 0 or done.stdout.startswith("[")
-        error = None if is_answered else done.stderr.strip()
+        # A refusal of a control request, or of a move to a cluster that is down, is an answer.
+        is_refused = done.stdout.startswith("[") or "takes no jobs for now" in done.stderr
+        error = None if done.returncode == 0 or is_refused else done.stderr.strip()
         self.journal.commands.append(Command(host, began, time.time(), arguments, error))
         return done
