@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 use super::{Action, FAULTS_END, Scenario, chance, pick, rate};
+use crate::daemon::{Operation, Stall};
 use crate::time::{MINUTE, Millis, SECOND};
 use crate::world::{Fault, Flakiness, Kind};
 
@@ -102,5 +103,12 @@ fn add_to_daemon(scenario: &mut Scenario, rng: &mut Rng) {
     for at in times(rng, 0.1, 1) {
         actions.push((at / 2, Action::BackUp { as_plain_copy: rng.bool() }));
         actions.push((at / 2 + length(rng), Action::Restore));
+    }
+    // With a generator of their own, stalls change no episode that has none.
+    let rng = &mut Rng::with_seed(!rng.get_seed());
+    for at in times(rng, 0.3, 6) {
+        let during = pick(rng, &Operation::ALL);
+        let takeover = rng.i64(7 * SECOND..15 * SECOND);
+        actions.push((at, Action::Stall(Stall { during, takeover, lateness: length(rng) })));
     }
 }
