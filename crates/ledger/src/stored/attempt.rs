@@ -49,6 +49,8 @@ stored_struct! {
         listed_name: Option<String>,
         #[serde(skip_serializing_if = "Option::is_none")]
         queue_host: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        listed_start: Option<Timestamp>,
         #[serde(skip_serializing_if = "is_default")]
         is_listed_without_token as is_listed_without_submission_id: bool,
         controllers: i64,

@@ -63,6 +63,8 @@ pub struct Attempt {
     pub listed_name: Option<String>,
     /// See [`crate::Listing::queue_host`].
     pub queue_host: Option<String>,
+    /// The start of the first launch that was listed as running under the present restart count.
+    pub listed_start: Option<Timestamp>,
     /// The job is adopted, or its owner has pointed the output elsewhere, which takes the submission
     /// id out of the listings. Only the native id and the times then identify the attempt.
     pub is_listed_without_submission_id: bool,

@@ -114,8 +114,8 @@ impl<'a> Reconciliation<'a> {
         // The record of a launch that found no files says nothing of any run.
         if is_deleted
             && self.job.backed_up_at.is_none()
-            && record.take_if(|record| outcome::never_began(record)).is_some()
-            && self.restage(attempt)
+            && let Some(launch) = record.take_if(|record| outcome::never_began(record))
+            && self.restage(attempt, &launch)
         {
             return;
         }

@@ -10,7 +10,7 @@ use crate::gate::EXIT_NO_CLAIM;
 use crate::{Attempt, Ending, Record};
 
 /// A launch precedes its own claim of the gate, but both times are whole seconds from two clocks.
-const RELAUNCH_GAP: SignedDuration = SignedDuration::from_secs(2);
+pub(super) const RELAUNCH_GAP: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Launch {

@@ -78,6 +78,7 @@ impl Reconciliation<'_> {
         if requeued {
             attempt.restarts = row.restarts;
             attempt.ran_on = None;
+            attempt.listed_start = None;
             attempt.native_submit = None;
             self.note(EventKind::Requeued {
                 cluster: attempt.cluster.clone(),
@@ -91,6 +92,9 @@ impl Reconciliation<'_> {
             if !attempt.members.iter().any(|known| known == member) {
                 attempt.members.push(member.to_owned());
             }
+        }
+        if row.state == NativeState::Running && attempt.submission_id.is_some() {
+            attempt.listed_start = attempt.listed_start.or(row.started_at);
         }
         if row.started_at.is_some() {
             attempt.ran_on = Some(seen.member.to_owned());

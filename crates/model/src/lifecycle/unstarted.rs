@@ -5,6 +5,7 @@
 use jiff::SignedDuration;
 
 use super::controller_state_loss::{CLOSELY, NODES_REPORT};
+use super::launch::RELAUNCH_GAP;
 use super::{Action, Reconciliation, SpoolView, outcome};
 use crate::{Attempt, Ending, GateStatus, NativeState, Presence, Record, SubmitStatus, dispatch};
 
@@ -125,12 +126,16 @@ impl Reconciliation<'_> {
 
     /// Handles a launch that failed because the job's directory was lost. Submits the job again,
     /// which makes the directory anew, unless an earlier launch may have run the script to its end.
-    pub(super) fn restage(&mut self, attempt: &mut Attempt) -> bool {
+    pub(super) fn restage(&mut self, attempt: &mut Attempt, launch: &Record) -> bool {
+        // A controller that crashes can launch a job again without counting a restart.
+        let is_first_launch = (attempt.listed_start.zip(launch.started_at))
+            .is_none_or(|(listed, failed)| failed.duration_since(listed) < RELAUNCH_GAP);
         // Only a listing gives the restart count. A record from accounting may be of a later launch,
         // unless the attempt was listed until just before it went.
         let is_count_known = matches!(attempt.native_state, Some(NativeState::Ended(_)))
             || self.time_unseen(attempt) < CLOSELY;
         attempt.current_claim().is_none()
+            && is_first_launch
             && is_count_known
             && attempt.restarts <= attempt.admitted_restarts
             && self.relaunch(attempt, "its directory in the spool was deleted while it waited")

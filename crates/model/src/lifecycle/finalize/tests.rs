@@ -131,3 +131,31 @@ fn exit_code_of_a_later_launch_that_the_node_refused_is_not_taken_for_the_script
     // A node whose clock is behind loses no other code.
     assert_eq!(ended(6, 3), (State::Failed, Some(3)));
 }
+
+#[test]
+fn job_without_its_directory_is_not_sent_again_if_an_earlier_launch_was_listed_as_running() {
+    let is_sent_again = |failed_launch_at| {
+        let mut job = own_job(accepted_attempt());
+        let failed = NativeState::Ended(Ending::Failed);
+        for (state, start, second) in [(NativeState::Running, 1, 2), (failed, failed_launch_at, 40)]
+        {
+            let (started_at, exit_code) = (Some(at(start)), (second > 2).then_some(117));
+            let row = Row { native_id: "7".into(), state, started_at, exit_code, ..Row::default() };
+            let seen = Seen { member: "", row: &row, asked_at: at(second), live_on: Vec::new() };
+            let evidence = Evidence {
+                spool: Some(SpoolView::Missing),
+                accounting: AccountingAnswer::NotKept,
+                ..Evidence::new(vec![Observation::Seen(seen)], &|_, _| String::new())
+            };
+            job = advance(
+                &job,
+                &evidence,
+                &Rules { evidence_wait: SignedDuration::ZERO },
+                at(second),
+            )
+            .job;
+        }
+        job.state == State::Pending
+    };
+    assert_eq!([is_sent_again(1), is_sent_again(30)], [true, false]);
+}
