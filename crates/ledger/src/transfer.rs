@@ -74,9 +74,13 @@ impl Table {
 
 /// Returns each table whose ids PostgreSQL gives out, with the last of them.
 fn sequences(database: &dyn Sql) -> Result<Vec<(String, i64)>> {
-    let sql = "SELECT replace(sequencename, '_id_seq', ''), coalesce(last_value, 0)
-               FROM pg_sequences WHERE schemaname = current_schema()";
-    database.rows(sql, &[], |row| Ok((row.get(0)?, row.get(1)?)))
+    let sql = "SELECT replace(sequencename, '_id_seq', '') FROM pg_sequences WHERE schemaname = current_schema()";
+    // After a restart, a sequence's value is the next id until it has given one out.
+    let with_last = |table: String| {
+        let sql = format!("SELECT last_value - (NOT is_called)::int FROM {table}_id_seq");
+        database.one(&sql, &[]).map(|last| (table, last))
+    };
+    database.column(sql, &[])?.into_iter().map(with_last).collect()
 }
 
 /// Writes what the session's transaction sees to a new file.

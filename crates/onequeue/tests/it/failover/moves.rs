@@ -20,6 +20,9 @@ fn released_ledger_moves_to_postgres_and_back_whole_while_a_job_runs() {
     let dump = "python3 -c 'import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).iterdump(), sep=chr(10))' oq/ledger.db \
                 | grep -av 'sqlite_sequence\\|last-move' | sort";
     let before = home.ok(dump);
+    let last_token = r#"python3 -c "import sqlite3; print(*sqlite3.connect('oq/ledger.db').execute('SELECT seq FROM sqlite_sequence WHERE name = ?', ['passes']).fetchone())""#;
+    let last_token_before = home.ok(last_token);
+    assert_ne!(last_token_before, "0");
     assert!(before.matches("INSERT").count() > 100);
 
     home.sh("onequeue ledger move postgres").refused(&["'ledger.url' is not set"]);
@@ -28,6 +31,7 @@ fn released_ledger_moves_to_postgres_and_back_whole_while_a_job_runs() {
     assert_has(&home.ok("onequeue ledger move postgres"), &["jobs, to PostgreSQL"]);
     home.ok("onequeue ledger move sqlite");
     assert!(home.ok(dump) == before);
+    assert_eq!(home.ok(last_token), last_token_before);
     home.ok("cp oq/ledger.db earlier && onequeue ledger move postgres");
 
     assert_has(&home.ok("onequeue tokens"), &["laptop"]);
