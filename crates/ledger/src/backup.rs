@@ -113,7 +113,8 @@ pub fn put_back(backup: &mut File, ledger: &Path) -> Result<Option<PathBuf>> {
     rename_durably(&draft, ledger).map(|()| aside)
 }
 
-pub(crate) fn rename_durably(from: &Path, to: &Path) -> Result<()> {
+/// Gives a file its name once it is on disk, and makes that name last.
+pub fn rename_durably(from: &Path, to: &Path) -> Result<()> {
     File::open(from)?.sync_all()?;
     fs::rename(from, to)?;
     Ok(File::open(to.parent().unwrap_or(to))?.sync_all()?)

@@ -1,6 +1,6 @@
 //! Backs up the ledger while the daemon runs.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,9 +17,7 @@ use crate::access::Caller;
 /// complete.
 fn finish(draft: &Path, file: &Path) -> Result<api::Backup, LedgerError> {
     let taken_at = backup::verify(draft)?.unwrap_or_default();
-    File::open(draft)?.sync_all()?;
-    fs::rename(draft, file)?;
-    File::open(file.parent().unwrap_or(file))?.sync_all()?;
+    backup::rename_durably(draft, file)?;
     Ok(api::Backup { file: file.display().to_string(), bytes: file.metadata()?.len(), taken_at })
 }
 

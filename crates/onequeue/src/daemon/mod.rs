@@ -66,12 +66,11 @@ pub async fn serve(on_demand: bool, service_user: Option<String>) -> Result<u8, 
             let ended = Daemon { paths, stopping }.run(site).await;
             if matches!(ended, Ok(End::Stopped) | Err(_)) {
                 ownership.release();
-                ended
             } else {
                 // The locks must last as long as the process, which may still have the ledger open.
                 std::mem::forget(ownership);
-                ended
             }
+            ended
         }
         Ok(None) if on_demand => return Ok(NOT_NEEDED),
         Ok(None) => Err(Problem::new(OwnerError::Running, "end it first with 'onequeue stop'")),
